@@ -1,0 +1,38 @@
+"""Safe tests for code that starts processes. PYTEST_DONT_REWRITE"""
+
+from importlib import import_module
+
+from pytest_procsafe.verdict import (
+    CouldNotGrade,
+    Verdict,
+    could_not_grade,
+    expect_could_not_grade,
+    require,
+)
+
+# Importing typing would double the start-up of each xdist worker's keeper.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pytest_procsafe.redact import keep_secret
+
+__all__ = [
+    "CouldNotGrade",
+    "Verdict",
+    "could_not_grade",
+    "expect_could_not_grade",
+    "keep_secret",
+    "require",
+]
+
+pytest_plugins = ["pytest_procsafe.plugin"]
+
+# Imported on first use, so that a suite which uses none of them pays nothing.
+_HOMES = {
+    "keep_secret": "redact",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

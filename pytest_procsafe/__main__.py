@@ -1,0 +1,3 @@
+from pytest_procsafe.cli import main
+
+raise SystemExit(main())

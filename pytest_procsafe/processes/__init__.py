@@ -1,0 +1,1 @@
+"""Finding, owning and stopping processes."""

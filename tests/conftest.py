@@ -1,0 +1,19 @@
+import pytest
+from hypothesis import HealthCheck, settings
+from suites import Suite
+
+settings.register_profile(
+    "quick", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def suite(tmp_path):
+    return Suite(tmp_path)
+
+
+@pytest.fixture(params=[(), ("-p", "xdist", "-n2")], ids=["serial", "xdist"])
+def workers(request):
+    """Arguments for a run without xdist, then for one with it."""
+    return request.param
