@@ -1,6 +1,7 @@
 """Safe tests for code that starts processes. PYTEST_DONT_REWRITE"""
 
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from pytest_procsafe.verdict import (
     CouldNotGrade,
@@ -10,8 +11,6 @@ from pytest_procsafe.verdict import (
     require,
 )
 
-# Importing typing would double the start-up of each xdist worker's keeper.
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pytest_procsafe.redact import keep_secret
 

@@ -1,0 +1,22 @@
+"""The system's table of processes, behind one interface."""
+
+import sys
+
+if sys.platform == "linux":
+    from pytest_procsafe.processes import procfs as _system
+else:
+    from pytest_procsafe.processes import psutil_table as _system
+
+age = _system.age
+argv = _system.argv
+census = _system.census
+environ = _system.environ
+last_pid = _system.last_pid
+listening_ports = _system.listening_ports
+lists_children = _system.lists_children
+read = _system.read
+unusable = _system.unusable
+
+
+def pids() -> list[int]:
+    return list(census())

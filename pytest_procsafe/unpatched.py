@@ -1,0 +1,23 @@
+"""Copies of standard modules, taken before any test could patch them.
+
+Mocks, pyfakefs and freezegun may still be active when we look or stop, and the last two replace
+even `from os import listdir`. None of them reaches into these copies.
+"""
+
+import sys
+from types import SimpleNamespace
+from typing import TYPE_CHECKING
+
+__all__ = ["os", "resource", "select", "signal", "time"]
+
+if TYPE_CHECKING:
+    import os
+    import resource
+    import select
+    import signal
+    import time
+else:
+    os, select, signal, time = (
+        SimpleNamespace(**vars(__import__(name))) for name in ("os", "select", "signal", "time")
+    )
+    resource = SimpleNamespace(**({} if sys.platform == "win32" else vars(__import__("resource"))))
