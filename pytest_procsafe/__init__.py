@@ -12,6 +12,7 @@ from pytest_procsafe.verdict import (
 )
 
 if TYPE_CHECKING:
+    from pytest_procsafe.processes.handover import hand_over
     from pytest_procsafe.redact import keep_secret
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "Verdict",
     "could_not_grade",
     "expect_could_not_grade",
+    "hand_over",
     "keep_secret",
     "require",
 ]
@@ -27,6 +29,7 @@ pytest_plugins = ["pytest_procsafe.plugin"]
 
 # Imported on first use, so that a suite which uses none of them pays nothing.
 _HOMES = {
+    "hand_over": "processes.handover",
     "keep_secret": "redact",
 }
 

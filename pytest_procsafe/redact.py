@@ -36,10 +36,9 @@ _SHORTEST_GUESSED_SECRET = 5
 _NOT_SECRET_VARIABLES = {"SSH_AUTH_SOCK", "TOKENIZERS_PARALLELISM"}
 
 kept_secrets: set[str] = set()
-# Told of each new secret, because the keeper is another process and must hide it too.
-secret_listeners: list[Callable[[str], None]] = []
 # The suite's own `pytest_procsafe_redact` hooks.
 filters: list[Callable[[str], str]] = []
+_listeners: list[Callable[[str, object], None]] = []
 
 
 def keep_secret(value: str | bytes) -> None:
@@ -47,8 +46,26 @@ def keep_secret(value: str | bytes) -> None:
     secret = os.fsdecode(value)
     if secret and secret not in kept_secrets:
         kept_secrets.add(secret)
-        for listener in secret_listeners:
-            listener(secret)
+        _tell(_listeners, [secret])
+
+
+def add_filter(apply: Callable[[str], str]) -> None:
+    filters.append(apply)
+    _tell(_listeners, [])
+
+
+def listen(listener: Callable[[str, object], None]) -> None:
+    """For the keeper, which is another process and must hide the same."""
+    _listeners.append(listener)
+    _tell([listener], kept_secrets)
+
+
+def _tell(listeners: list[Callable[[str, object], None]], secrets: Iterable[str]) -> None:
+    for listener in listeners:
+        for secret in secrets:
+            listener("secret", secret)
+        if filters:
+            listener("redact hook", True)
 
 
 def secrets_of(argv: Sequence[str] = (), environ: Mapping[str, str] | None = None) -> set[str]:

@@ -4,4 +4,9 @@ Every run imports the modules listed here, so they import the rest only when it 
 """
 
 pytest_plugins = [
+    "pytest_procsafe.plugin.results",
+    "pytest_procsafe.plugin.verdicts",
+    "pytest_procsafe.plugin.terminal",
+    "pytest_procsafe.plugin.redaction",
+    "pytest_procsafe.plugin.guard_options",
 ]

@@ -44,7 +44,9 @@ class _Witness:
 
     def is_listening(self) -> bool:
         """False after, say, STOP to the group and CONT to us alone."""
-        return not os.waitid(os.P_PID, self._pid, os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        return not os.waitid(
+            os.P_PID, self._pid, os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT
+        )
 
     def dismiss(self) -> None:
         stopping.signal_child(self._pid, signal.SIGKILL)

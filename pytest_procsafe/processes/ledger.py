@@ -28,6 +28,7 @@ class Ledger:
         self.helpers.mark = marks.UNMARKED  # a helper passes on no owner
         self.current = self.outside
         self.on_helper: Callable[[Process], None] = lambda _: None
+        self.may_outlive: Callable[[Process], bool] = lambda _: False
         self._latest_mark = marks.random_base()
         self._marks: dict[int, tuple[Owner, Site | None]] = {}
         self._epochs: list[int] = []

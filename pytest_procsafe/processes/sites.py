@@ -18,7 +18,11 @@ from pytest_procsafe.processes.owners import Site
 
 THREAD_NAME = "procsafe"  # our own threads, which never spawn
 
-_LIBRARIES = (os.path.dirname(os.__file__), os.path.dirname(os.path.dirname(__file__)) + os.sep, "<")
+_LIBRARIES = (
+    os.path.dirname(os.__file__),
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
+    "<",
+)
 # os.fork is left as it is: wrapped, its warning about threads would point at us.
 _SPAWNERS = [
     ("subprocess", "_fork_exec"),
@@ -47,8 +51,8 @@ def calling_line(preferred_file: str) -> Site | None:
 
 def only_spawner() -> bool:
     """A mark is worn by the whole process, so it is exact only while no other thread can spawn."""
-    me = threading.current_thread()
-    return all(thread is me or thread.name == THREAD_NAME for thread in threading.enumerate())
+    me = threading.get_ident()
+    return all(thread.ident == me or thread.name == THREAD_NAME for thread in threading.enumerate())
 
 
 def marked_by_caller(marked: bool) -> None:

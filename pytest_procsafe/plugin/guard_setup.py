@@ -1,0 +1,169 @@
+"""Puts the run under a keeper where it can, and sees to what belongs to the run as a whole."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import pytest
+
+from pytest_procsafe import redact
+from pytest_procsafe.plugin import guard_settings, private
+from pytest_procsafe.plugin.guard import Guard
+from pytest_procsafe.plugin.leak_summary import LeakSummary
+from pytest_procsafe.plugin.results import results
+from pytest_procsafe.processes import (
+    aftermath,
+    board,
+    describe,
+    handover,
+    keeper,
+    ledger,
+    marks,
+    subreaper,
+    survivors,
+    table,
+    tree,
+)
+from pytest_procsafe.verdict import Verdict
+
+
+def switch_on(config: pytest.Config) -> None:
+    settings = guard_settings.read(config)
+    nested = bool(handover.scope_owners)  # pytest.main() inside a guarded test
+    why_portable = _find_keeper(settings.backend) if not nested else None
+    config.pluginmanager.register(
+        GuardedRun(config, settings, why_portable, nested), "procsafe-run"
+    )
+
+
+def _find_keeper(backend: str) -> str | None:
+    """Returns why there is none, if there is none."""
+    if backend == "portable":
+        return "procsafe_backend asks for it"
+    if obstacle := subreaper.unavailable() or _obstacle_to_forking():
+        return None if sys.platform == "linux" and board.nearest() else obstacle
+    try:
+        keeper.go_under_keeper(aftermath.conclude)
+    except OSError as error:
+        return f"the keeper could not be started ({error})"
+    return None
+
+
+def _obstacle_to_forking() -> str | None:
+    if not private.started_from_command_line():
+        return "pytest was called from a program; start that with `procsafe run`"
+    if len(os.listdir("/proc/self/task")) > 1:
+        return "another plugin had started a thread"
+    # Older children are those of the program that exec'd us. pytest imports logging before plugins.
+    seconds_in_pytest = logging.makeLogRecord({}).relativeCreated / 1000
+    children = filter(None, map(tree.look, tree.children_reader()(os.getpid())))
+    if any(table.age(child) < seconds_in_pytest for child in children):
+        return "another plugin had started a process"
+    return None
+
+
+class GuardedRun:
+    def __init__(
+        self,
+        config: pytest.Config,
+        settings: guard_settings.GuardSettings,
+        why_portable: str | None,
+        nested: bool,
+    ) -> None:
+        self._config = config
+        self._settings = settings
+        self._results = results(config)
+        self._results.guarded = True
+        self._session: pytest.Session | None = None
+        self._board: board.Board | None = None
+        self._guard: Guard | None = None
+        if unusable := table.unusable():
+            self._header = f"procsafe: the guard cannot run: {unusable}"
+            self._results.add_finding("the guard", Verdict.COULD_NOT_GRADE, unusable)
+            return
+        books = ledger.shared(lambda: None if why_portable else board.nearest_keeper())
+        if books.keeper == os.getppid() and not nested:
+            self._take_board(books)
+        self._guard = Guard(config, settings, books, self._board)
+        config.pluginmanager.register(self._guard, "procsafe-guard")
+        config.add_cleanup(self._finish)
+        self._name_backend(books, why_portable or "this process has no keeper")
+
+    def _name_backend(self, books: ledger.Ledger, why_portable: str) -> None:
+        self._results.sections["backend"] = backend = "keeper" if books.keeper else "portable"
+        self._header = f"procsafe: guard on, {backend} backend"
+        if not books.keeper:
+            marking = "resets its resource limits and " if marks.in_limit else ""
+            self._header += (
+                f" ({why_portable})\nprocsafe: it cannot see an orphan that {marking}"
+                "clears its environment, and cannot clean up after a crash"
+            )
+            if self._settings.backend == "keeper":
+                reason = f"procsafe_backend is keeper, but there is none: {why_portable}"
+                self._results.add_finding("the guard", Verdict.COULD_NOT_GRADE, reason)
+
+    def _take_board(self, books: ledger.Ledger) -> None:
+        notes = self._board = board.nearest()
+        assert notes
+        notes.post("terms", self._terms())
+        books.on_helper = lambda helper: notes.post("helper", helper)
+        redact.listen(notes.post)
+
+    def _terms(self) -> aftermath.Terms:
+        return aftermath.Terms(
+            grace=self._settings.grace,
+            may_outlive=self._settings.may_outlive,
+            warn=self._settings.warn,
+            could_not_grade_exit=self._results.exit_code,
+            report=self._results.report_path,
+            junit=self._results.junit_path if self._session else None,
+        )
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        if hasattr(config, "workerinput"):
+            if self._board:  # it is ours alone; programs that the tests start must not find it
+                os.environ.pop(board.VARIABLE, None)
+        else:
+            config.pluginmanager.register(LeakSummary(config), "procsafe-leak-summary")
+
+    def pytest_report_header(self) -> str:
+        return self._header
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        self._session = session
+        if self._board:
+            self._board.post("session", "began")
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_setupnodes(self, specs: Sequence[Any]) -> None:
+        from pytest_procsafe.processes import launch
+
+        for spec in specs:
+            if self._board and spec.popen and not spec.via:
+                spec.python = launch.worker_interpreter(spec.python, self._board)
+
+    def _finish(self) -> None:
+        """The last thing that pytest does. What the run itself owns is still to be judged."""
+        guard = self._guard
+        if guard is None or guard.books.pid != os.getpid():
+            return
+        graded = self._results.exited_could_not_grade
+        try:
+            if self._board:
+                left = survivors.now(guard.books, guard.is_the_runs)
+                self._board.post("described", describe.members(left, str(self._config.rootpath)))
+                self._board.post("terms", self._terms())
+                self._board.post("session", "could-not-grade" if graded else "finished")
+            elif leaks := guard.judge_the_run():
+                outcome = aftermath.Aftermath(leaks, [])
+                aftermath.announce(outcome, self._terms())
+                if session := self._session:
+                    status = session.exitstatus
+                    session.exitstatus = aftermath.exit_code(outcome, self._terms(), status, graded)
+        finally:
+            guard.close()

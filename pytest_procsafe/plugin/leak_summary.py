@@ -1,0 +1,112 @@
+"""Gathers the guard's notes from every worker, for the terminal and the report."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import pytest
+
+from pytest_procsafe.plugin import private
+from pytest_procsafe.plugin.leak_notes import plain_id
+from pytest_procsafe.plugin.results import results
+from pytest_procsafe.processes import describe, message
+from pytest_procsafe.processes.describe import Leak
+from pytest_procsafe.redact import escape
+from pytest_procsafe.verdict import Verdict
+
+_ZOMBIES_SHOWN = 10
+
+
+class LeakSummary:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._results = results(config)
+        self._leaks: list[Leak] = []
+        self._zombies: list[dict[str, Any]] = []
+        self._rows: list[dict[str, Any]] = []
+        self._excuse_needed: dict[str, bool] = {}
+        self._results.sections |= {"leaks": self._rows, "zombies": self._zombies}
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.when == "teardown" and (notes := getattr(report, "procsafe_notes", None)):
+            failed = report.failed and hasattr(report, "procsafe_leaked")
+            self.enter(notes, report.nodeid if failed else None)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        if notes := getattr(node, "workeroutput", {}).pop("procsafe_notes", None):
+            self.enter(notes)
+
+    def enter(self, notes: dict[str, Any], failed_test: str | None = None) -> None:
+        """`failed_test` has a report that fails it for its leaks already."""
+        self._zombies += notes["zombies"]
+        for excuse, needed in notes["excuses"]:
+            self._excuse_needed[excuse] = needed or self._excuse_needed.get(excuse, False)
+        for leak in notes["leaks"]:
+            if leak in self._leaks:  # told again by a rerun
+                continue
+            self._leaks.append(leak)
+            self._rows += describe.report_rows(leak)
+            if leak["status"] != "fail":
+                continue
+            self._results.needs_junit_amended = True
+            if leak["scope"] == "function":
+                self._results.grade(leak["test"], Verdict.FAIL, message.headline(leak))
+            if failed_test is None or leak["test"] != failed_test:
+                title, text = message.title(leak), message.render(leak)
+                self._results.add_finding(title, Verdict.FAIL, text, shown=True)
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        terminal = terminalreporter
+        unexpected = [leak for leak in self._leaks if leak["status"] != "known"]
+        if unexpected:
+            terminal.write_sep("=", "LEAKS")
+        for leak in unexpected:
+            colour = {"red" if leak["status"] == "fail" else "yellow": True}
+            terminal.write_sep("_", message.title(leak), bold=True, **colour)
+            for line in message.render(leak, private.terminal_width(terminal)).split("\n"):
+                terminal.write_line(line)
+        if paragraphs := [text for text in (*self._remarks(), self._setting_to_paste()) if text]:
+            terminal.write_sep("=", "procsafe", yellow=True)
+            terminal.write_line("\n\n".join(paragraphs))
+
+    def _remarks(self) -> list[str]:
+        known = [
+            f"{message.owner(leak)}: {message.count(leak['processes'])}, "
+            f"{leak['processes'][0]['command'][:60]}"
+            for leak in self._leaks
+            if leak["status"] == "known"
+        ]
+        stale = [escape(excuse) for excuse, needed in self._excuse_needed.items() if not needed]
+        zombies = [
+            f"{each['pid']}  {each['command']}  from "
+            + escape(each["test"] or each["fixture"] or "the run")
+            for each in self._zombies[:_ZOMBIES_SHOWN]
+        ]
+        if len(self._zombies) > _ZOMBIES_SHOWN:
+            zombies.append(f"and {len(self._zombies) - _ZOMBIES_SHOWN:,} more")
+        lists = {
+            "Known leaks:": known,
+            "Listed as known, but no longer leaking:": stale,
+            "Zombies (they have exited, but nobody waited for them):": zombies,
+        }
+        return ["\n  ".join([title, *lines]) for title, lines in lists.items() if lines]
+
+    def _setting_to_paste(self) -> str:
+        names = {
+            leak["fixture"] or plain_id(leak["test"] or "")
+            for leak in self._leaks
+            if leak["status"] == "warn"
+        } - {""}
+        if not names:
+            return ""
+        entries = sorted(names.union(self._config.getini("procsafe_known_leaks")))
+        file = self._config.inipath
+        if file and file.suffix == ".toml":
+            quoted = "".join(f"    {json.dumps(each, ensure_ascii=False)},\n" for each in entries)
+            setting = f"procsafe_known_leaks = [\n{quoted}]"
+        else:
+            setting = "\n    ".join(["procsafe_known_leaks =", *entries])
+        where = file.name if file else "pytest.ini, under [pytest]"
+        return escape(f"To fail only on new leaks, put this in {where}:\n\n{setting}", keep="\n")

@@ -1,0 +1,25 @@
+"""Lets a suite's `pytest_procsafe_redact` hooks filter all that we write."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import pytest
+
+
+def pytest_plugin_registered(plugin: object, manager: pytest.PytestPluginManager) -> None:
+    for hook in manager.hook.pytest_procsafe_redact.get_hookimpls():
+        if hook.plugin is plugin:
+            _install(hook.function, manager.get_plugin("pytestconfig"))
+
+
+def _install(hook: Callable[..., object], config: object) -> None:
+    from pytest_procsafe import redact
+
+    def apply(text: str) -> str:
+        result = hook(text)
+        return text if result is None else str(result)
+
+    redact.add_filter(apply)
+    if isinstance(config, pytest.Config):
+        config.add_cleanup(lambda: redact.filters.remove(apply))

@@ -1,0 +1,63 @@
+"""Decides which processes have really outlasted their owner."""
+
+from __future__ import annotations
+
+import gc
+import warnings
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
+
+from pytest_procsafe.processes import table, waiting
+from pytest_procsafe.processes.identity import Process
+from pytest_procsafe.processes.ledger import Ledger
+from pytest_procsafe.processes.owners import Claim, Member
+
+DEFAULT_GRACE = 0.5
+
+Wanted = Callable[[Claim], bool]
+
+
+def matches(process: Process, globs: Iterable[str]) -> bool:
+    return any(fnmatchcase(" ".join(table.argv(process.pid)), glob) for glob in globs)
+
+
+def now(ledger: Ledger, wanted: Wanted) -> list[Member]:
+    """The wanted processes, zombies included, once those that may outlive the run are set apart."""
+    members = ledger.members(wanted)
+    spared = [
+        process
+        for process, claim, is_root in members
+        # What a `Procs` was asked to start, it stops.
+        if process.alive
+        and not (is_root and claim.pinned and claim.owner.scope == "procs")
+        and ledger.may_outlive(process)
+    ]
+    for process in spared:
+        ledger.transfer(process, ledger.spared)
+    return ledger.members(wanted) if spared else members
+
+
+def alive(members: list[Member]) -> list[Process]:
+    return [member.process for member in members if member.process.alive]
+
+
+def after_grace(ledger: Ledger, wanted: Wanted, grace: float, collect: bool = True) -> list[Member]:
+    """As `now`, after a fair chance to end. A clean run neither collects nor waits."""
+    members = now(ledger, wanted)
+
+    def look_again() -> list[Process]:
+        members[:] = now(ledger, wanted)
+        return alive(members)
+
+    if alive(members):
+        if collect:
+            _collect_garbage()
+        waiting.wait_until_none(look_again, grace)
+    return members
+
+
+def _collect_garbage() -> None:
+    """An unreachable object may hold the pipe that keeps a child waiting."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ResourceWarning)  # they would be of our making
+        gc.collect()
