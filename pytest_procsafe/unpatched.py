@@ -8,9 +8,10 @@ import sys
 from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
-__all__ = ["os", "resource", "select", "signal", "time"]
+__all__ = ["fcntl", "os", "resource", "select", "signal", "time"]
 
 if TYPE_CHECKING:
+    import fcntl
     import os
     import resource
     import select
@@ -20,4 +21,7 @@ else:
     os, select, signal, time = (
         SimpleNamespace(**vars(__import__(name))) for name in ("os", "select", "signal", "time")
     )
-    resource = SimpleNamespace(**({} if sys.platform == "win32" else vars(__import__("resource"))))
+    fcntl, resource = (
+        SimpleNamespace(**({} if sys.platform == "win32" else vars(__import__(name))))
+        for name in ("fcntl", "resource")
+    )
