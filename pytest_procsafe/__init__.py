@@ -12,6 +12,7 @@ from pytest_procsafe.verdict import (
 )
 
 if TYPE_CHECKING:
+    from pytest_procsafe.files.scratch import owned_scratch
     from pytest_procsafe.processes.handover import hand_over
     from pytest_procsafe.redact import keep_secret
 
@@ -22,6 +23,7 @@ __all__ = [
     "expect_could_not_grade",
     "hand_over",
     "keep_secret",
+    "owned_scratch",
     "require",
 ]
 
@@ -31,6 +33,7 @@ pytest_plugins = ["pytest_procsafe.plugin"]
 _HOMES = {
     "hand_over": "processes.handover",
     "keep_secret": "redact",
+    "owned_scratch": "files.scratch",
 }
 
 

@@ -1,0 +1,9 @@
+"""Owned directories, their removal, kept evidence and snapshots."""
+
+import sys
+
+from pytest_procsafe.verdict import require
+
+
+def require_posix(feature: str) -> None:
+    require(sys.platform != "win32", f"{feature} does not work on Windows")

@@ -1,0 +1,155 @@
+import fcntl
+import json
+import os
+import re
+import shlex
+import subprocess
+import uuid
+
+import pytest
+from litter import NOBODY, in_namespaces, needs_root, python, running
+from suites import PROCSAFE
+
+from pytest_procsafe.cli import main
+from pytest_procsafe.files import reaper
+from pytest_procsafe.files.surroundings import Recent
+from pytest_procsafe.files.sweep import LooksLikeLitter
+
+
+@pytest.fixture
+def word():
+    """In no other process's command line."""
+    return uuid.uuid4().hex
+
+
+@pytest.fixture
+def litter(suite):
+    return suite.write("old/pg-1/data/PG_VERSION", "15").parent.parent
+
+
+@pytest.fixture
+def sweep(litter, word):
+    def arguments(directory=litter.parent, match="pg-*", contains="data/PG_*", running=word):
+        options = ["--match", match, "--contains", "x", contains, "--unless-running", running]
+        return ["sweep", str(directory), *options, "--apply"]
+
+    return arguments
+
+
+def test_it_takes_only_what_passes_every_test(suite, litter, sweep):
+    old = litter.parent
+    for name in ("other", "pg-owned", "pg-busy", "pg-locked", "nest/pg-deep"):
+        suite.write(f"old/{name}/data/PG_VERSION", "15")
+    suite.write("old/pg-owned/OWNER", "")
+    suite.write("old/pg-unmarked/notes", "")
+    suite.write("old/pg-file", "")
+    suite.write("old/.procsafe-old-0123abcd/rest", "")
+    (old / "pg-link").symlink_to("other")
+    before = set(os.listdir(old))
+    lock = os.open(old / "pg-locked", os.O_RDONLY)
+    fcntl.flock(lock, fcntl.LOCK_SH)
+    with running("sleep", "600", cwd=old / "pg-busy/data") as user:
+        dry = suite.run([*PROCSAFE, *sweep()[:-1]])
+        assert set(os.listdir(old)) == before
+        applied = suite.run([*PROCSAFE, *sweep(), "--json"])
+    os.close(lock)
+
+    assert (dry.code, applied.code) == (0, 0)
+    namespace = os.readlink("/proc/self/ns/pid")
+    assert re.match(rf"checked [1-9]\d* other .* {re.escape(namespace)}", dry.output)
+    assert {line.split()[1] for line in dry.output.splitlines()[1:-2]} == before
+    assert re.search(rf"spare +pg-busy .* in use by pid {user.pid}", dry.output)
+    assert json.loads(applied.output)["pid_namespace"] == namespace
+    assert before - set(os.listdir(old)) == {"pg-1", ".procsafe-old-0123abcd"}
+    assert (old / "other/data/PG_VERSION").exists()
+
+
+def test_it_refuses_while_anything_matches_and_names_each(litter, sweep, word, capsys):
+    waiting = python("input()", word, "--token=CANARY")
+    with (
+        running(*waiting, stdin=subprocess.PIPE) as first,
+        running(*waiting[:3], *PROCSAFE, *sweep(), stdin=subprocess.PIPE) as no_launcher,
+    ):
+        assert main([*sweep(), "--unless-running", f"^no{word}"]) == 2
+    said = capsys.readouterr().err
+    assert f"pid {first.pid}: " in said
+    assert f"pid {no_launcher.pid}: " in said
+    assert "CANARY" not in said
+    assert litter.exists()
+
+
+def test_a_process_that_starts_meanwhile_stops_it(litter, word, monkeypatch):
+    monkeypatch.setattr(Recent, "get", lambda self: self._look())
+    rule = LooksLikeLitter(str(litter.parent), "pg-*", ["data"], [re.compile(word)])
+    [entry] = reaper.survey([str(litter)], rule)
+    assert entry.finding.decision == "reap"
+    with running(*python("input()", word), stdin=subprocess.PIPE):
+        assert reaper.carry_out(entry, rule).finding.could_not_grade
+    assert litter.exists()
+
+
+@pytest.mark.parametrize(
+    ("script", "code"),
+    [
+        ("timeout 600 {sweep}; exit $?", 0),
+        ("sh -c {quoted}; exit $?", 0),
+        (": {word}; {sweep}; exit $?", 2),
+        ("{sweep} && : {word}", 2),
+    ],
+)
+def test_a_launcher_is_excused_only_for_carrying_the_arguments(
+    suite, litter, sweep, word, script, code
+):
+    line = shlex.join([*PROCSAFE, *sweep(running=f"{word}|a b'{word}")])
+    script = script.format(sweep=line, quoted=shlex.quote(f"{line}; exit $?"), word=word)
+    assert suite.run(["sh", "-c", script]).code == code
+    assert litter.exists() == bool(code)
+
+
+def test_it_refuses_the_top_and_home_and_spares_what_holds_home(
+    litter, sweep, word, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setenv("HOME", str(litter / "data"))
+    (tmp_path / "link").symlink_to(litter / "data")
+    for directory in ("/", "//", litter / "data", tmp_path / "link"):
+        assert main(sweep(directory, match=word)[:-1]) == 2
+        assert "refusing to sweep" in capsys.readouterr().err
+    assert main(sweep()) == 0
+    assert litter.exists()
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        *({"contains": glob} for glob in ("", ".", "..", "../pg-1", "/etc", "**", "a**")),
+        {"directory": ""},
+        {"match": "a/b"},
+        {"running": "("},
+    ],
+    ids=str,
+)
+def test_bad_arguments_are_refused_by_name(litter, sweep, bad, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(sweep(**bad))
+    assert "error: argument " in capsys.readouterr().err
+    assert litter.exists()
+
+
+@needs_root
+def test_another_users_litter_is_left(litter, sweep):
+    os.chown(litter, NOBODY, -1)
+    assert main(sweep()) == 0
+    assert litter.exists()
+
+
+@needs_root
+def test_it_refuses_when_processes_are_hidden(suite, sweep):
+    source = f"""
+import os, subprocess, sys
+subprocess.run(["mount", "-t", "proc", "-o", "hidepid=2", "proc", "/proc"], check=True)
+from pytest_procsafe.files.sweep import take_census
+os.setgroups([]), os.setgid({NOBODY}), os.setuid({NOBODY})
+take_census([])
+"""
+    result = suite.run([*in_namespaces("--pid", "--fork", "--kill-child"), *python(source)])
+    assert "processes are hidden from the sweep: /proc has hidepid=" in result.output
