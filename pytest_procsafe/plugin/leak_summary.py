@@ -25,6 +25,7 @@ class LeakSummary:
         self._leaks: list[Leak] = []
         self._zombies: list[dict[str, Any]] = []
         self._rows: list[dict[str, Any]] = []
+        self._evidence_lines: dict[str | None, str] = {}
         self._excuse_needed: dict[str, bool] = {}
         self._results.sections |= {"leaks": self._rows, "zombies": self._zombies}
 
@@ -32,6 +33,8 @@ class LeakSummary:
         if report.when == "teardown" and (notes := getattr(report, "procsafe_notes", None)):
             failed = report.failed and hasattr(report, "procsafe_leaked")
             self.enter(notes, report.nodeid if failed else None)
+            if line := getattr(report, "procsafe_evidence_line", None):
+                self._evidence_lines[report.nodeid] = line
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
@@ -67,6 +70,8 @@ class LeakSummary:
             terminal.write_sep("_", message.title(leak), bold=True, **colour)
             for line in message.render(leak, private.terminal_width(terminal)).split("\n"):
                 terminal.write_line(line)
+            if evidence := self._evidence_lines.get(leak["test"]):
+                terminal.write_line(f"\n{evidence}")
         if paragraphs := [text for text in (*self._remarks(), self._setting_to_paste()) if text]:
             terminal.write_sep("=", "procsafe", yellow=True)
             terminal.write_line("\n\n".join(paragraphs))
