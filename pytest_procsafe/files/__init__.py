@@ -6,4 +6,5 @@ from pytest_procsafe.verdict import require
 
 
 def require_posix(feature: str) -> None:
+    __tracebackhide__ = True
     require(sys.platform != "win32", f"{feature} does not work on Windows")

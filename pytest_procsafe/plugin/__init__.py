@@ -9,4 +9,6 @@ pytest_plugins = [
     "pytest_procsafe.plugin.terminal",
     "pytest_procsafe.plugin.redaction",
     "pytest_procsafe.plugin.guard_options",
+    "pytest_procsafe.plugin.evidence",
+    "pytest_procsafe.plugin.scratch",
 ]

@@ -315,12 +315,13 @@ def test_the_command_lists_everything_and_removes_only_when_told(root, owner, su
     assert "CANARY" not in dry.output + applied.output
 
 
-def test_the_command_makes_no_root_and_refuses_an_unsafe_one(root, capsys):
+def test_the_command_makes_no_root_and_refuses_an_unsafe_one(root, suite):
     assert main(["reap", "--apply"]) == 0
     assert not root.exists()
     root.symlink_to(root.parent)
-    assert main(["reap", "--apply"]) == 2
-    assert "is a symlink" in capsys.readouterr().err
+    result = suite.run([*PROCSAFE, "reap", "--apply"])
+    assert result.code == 2
+    assert "is a symlink" in result.output
 
 
 def test_progress_shows_on_a_terminal_only(root, owner, monkeypatch, capsys):

@@ -10,6 +10,7 @@ import pytest
 from litter import NOBODY, in_namespaces, needs_root, python, running
 from suites import PROCSAFE
 
+from pytest_procsafe import expect_could_not_grade
 from pytest_procsafe.cli import main
 from pytest_procsafe.files import reaper
 from pytest_procsafe.files.surroundings import Recent
@@ -64,14 +65,15 @@ def test_it_takes_only_what_passes_every_test(suite, litter, sweep):
     assert (old / "other/data/PG_VERSION").exists()
 
 
-def test_it_refuses_while_anything_matches_and_names_each(litter, sweep, word, capsys):
+def test_it_refuses_while_anything_matches_and_names_each(suite, litter, sweep, word):
     waiting = python("input()", word, "--token=CANARY")
     with (
         running(*waiting, stdin=subprocess.PIPE) as first,
         running(*waiting[:3], *PROCSAFE, *sweep(), stdin=subprocess.PIPE) as no_launcher,
     ):
-        assert main([*sweep(), "--unless-running", f"^no{word}"]) == 2
-    said = capsys.readouterr().err
+        result = suite.run([*PROCSAFE, *sweep(), "--unless-running", f"^no{word}"])
+    assert result.code == 2
+    said = result.output
     assert f"pid {first.pid}: " in said
     assert f"pid {no_launcher.pid}: " in said
     assert "CANARY" not in said
@@ -107,13 +109,14 @@ def test_a_launcher_is_excused_only_for_carrying_the_arguments(
 
 
 def test_it_refuses_the_top_and_home_and_spares_what_holds_home(
-    litter, sweep, word, tmp_path, monkeypatch, capsys
+    litter, sweep, word, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("HOME", str(litter / "data"))
     (tmp_path / "link").symlink_to(litter / "data")
     for directory in ("/", "//", litter / "data", tmp_path / "link"):
-        assert main(sweep(directory, match=word)[:-1]) == 2
-        assert "refusing to sweep" in capsys.readouterr().err
+        with expect_could_not_grade() as refusal:
+            main(sweep(directory, match=word)[:-1])
+        assert "refusing to sweep" in refusal.reason
     assert main(sweep()) == 0
     assert litter.exists()
 
