@@ -13,15 +13,23 @@ from pytest_procsafe.verdict import (
 
 if TYPE_CHECKING:
     from pytest_procsafe.files.scratch import owned_scratch
+    from pytest_procsafe.processes.child import Child
     from pytest_procsafe.processes.handover import hand_over
+    from pytest_procsafe.processes.orphans import is_orphan
+    from pytest_procsafe.processes.procs import Procs
+    from pytest_procsafe.processes.running import Result
     from pytest_procsafe.redact import keep_secret
 
 __all__ = [
+    "Child",
     "CouldNotGrade",
+    "Procs",
+    "Result",
     "Verdict",
     "could_not_grade",
     "expect_could_not_grade",
     "hand_over",
+    "is_orphan",
     "keep_secret",
     "owned_scratch",
     "require",
@@ -31,6 +39,10 @@ pytest_plugins = ["pytest_procsafe.plugin"]
 
 # Imported on first use, so that a suite which uses none of them pays nothing.
 _HOMES = {
+    "Child": "processes.child",
+    "Procs": "processes.procs",
+    "Result": "processes.running",
+    "is_orphan": "processes.orphans",
     "hand_over": "processes.handover",
     "keep_secret": "redact",
     "owned_scratch": "files.scratch",

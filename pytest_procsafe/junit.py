@@ -13,7 +13,9 @@ from pytest_procsafe.report import Finding
 from pytest_procsafe.verdict import Verdict
 
 _TEARDOWN = 'failed on teardown with "'
-_LEAK = re.compile(rf"{_TEARDOWN}[\d,]+ process(es)? outlived ")
+_OUR_FAILURES = re.compile(
+    rf"{_TEARDOWN}([\d,]+ process(es)? outlived |AssertionError: the bystander )"
+)
 
 
 def amend(path: str, findings: Iterable[Finding]) -> None:
@@ -27,7 +29,7 @@ def amend(path: str, findings: Iterable[Finding]) -> None:
         message = element.get("message", "")
         if element.tag == "failure" and message.startswith("could-not-grade: "):
             tag = "error"
-        elif element.tag == "error" and _LEAK.match(message):
+        elif element.tag == "error" and _OUR_FAILURES.match(message):
             tag = "failure"
         else:
             continue

@@ -11,4 +11,5 @@ pytest_plugins = [
     "pytest_procsafe.plugin.guard_options",
     "pytest_procsafe.plugin.evidence",
     "pytest_procsafe.plugin.scratch",
+    "pytest_procsafe.plugin.procs",
 ]

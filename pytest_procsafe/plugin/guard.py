@@ -206,7 +206,7 @@ class Guard:
         for member in survivors.after_grace(self.books, lambda claim: claim.owner in owners, grace):
             if member.process.alive:
                 by_owner[member.claim.owner].append(member)
-            else:
+            elif member.is_root:
                 self._notes.zombie(member.process, member.claim.owner)
         self._blamed.update(by_owner)
         return [self._notes.leak(owner, members, self._item) for owner, members in by_owner.items()]

@@ -53,7 +53,6 @@ class LeakSummary:
             self._rows += describe.report_rows(leak)
             if leak["status"] != "fail":
                 continue
-            self._results.needs_junit_amended = True
             if leak["scope"] == "function":
                 self._results.grade(leak["test"], Verdict.FAIL, message.headline(leak))
             if failed_test is None or leak["test"] != failed_test:

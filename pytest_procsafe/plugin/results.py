@@ -103,7 +103,7 @@ class Results:
         self.findings: list[Finding] = []
         self.shown: set[Finding] = set()
         self.sections: dict[str, Any] = {}
-        self.needs_junit_amended = False
+        self._amends_junit = False
         self._counts: Counter[Verdict | None] = Counter()
         self._not_really_failed = 0  # of those that pytest counts as failed
         self._rows: dict[str, tuple[Verdict | None, str | None]] = {}
@@ -160,7 +160,8 @@ class Results:
             )
         if verdict is Verdict.COULD_NOT_GRADE:
             self._not_really_failed += 1
-            self.needs_junit_amended = True
+        if report.failed and (verdict is Verdict.COULD_NOT_GRADE or report.when == "teardown"):
+            self._amends_junit = True
 
     @pytest.hookimpl(trylast=True)
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
@@ -191,7 +192,7 @@ class Results:
         if self.guarded and set(self._counts) == {None} and session.exitstatus == _EXIT.OK:
             self.add_finding("the run", Verdict.COULD_NOT_GRADE, "every test was skipped")
         self._settle_exit_code(session)
-        if self.junit_path and (self.findings or self.needs_junit_amended):
+        if self.junit_path and (self.findings or self._amends_junit):
             from pytest_procsafe import junit
 
             self._write(self.junit_path, lambda path: junit.amend(path, self.findings))

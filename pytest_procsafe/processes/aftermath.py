@@ -90,13 +90,7 @@ def exit_code(aftermath: Aftermath, terms: Terms, returncode: int, graded: bool)
 def _ended(returncode: int) -> str:
     if returncode >= 0:
         return f"exited abruptly with status {returncode}"
-    return f"was killed by {signal_name(-returncode)}"
-
-
-def signal_name(number: int) -> str:
-    with suppress(ValueError):
-        return signal.Signals(number).name
-    return f"signal {number}"
+    return f"was killed by {message.signal_name(-returncode)}"
 
 
 def _end_workers(board: Board) -> None:

@@ -120,10 +120,11 @@ class Ledger:
             owner.marks.clear()
             if owner in self._holders:
                 self._holders.remove(owner)
-                self._claims = {
-                    pid: claim._replace(owner=self.outside) if claim.owner is owner else claim
-                    for pid, claim in self._claims.items()
-                }
+                for pid, claim in list(self._claims.items()):
+                    if claim.owner is owner and owner.scope == "procs":
+                        del self._claims[pid]
+                    elif claim.owner is owner:  # a zombie, which no later owner must inherit
+                        self._claims[pid] = claim._replace(owner=self.outside, born=0)
 
     # Looking
 
@@ -134,7 +135,7 @@ class Ledger:
             return self._last_pid is None or not self._holders.isdisjoint(owners)
 
     def members(self, wanted: Callable[[Claim], bool]) -> list[Member]:
-        """The live processes in the wanted trees, and those of our children that are zombies."""
+        """The live processes in the wanted trees, and the zombies that await a parent there."""
         with self.lock:
             previous = None
             for _ in range(_MOST_LOOKS):
@@ -152,8 +153,9 @@ class Ledger:
                 previous = listed
             return found
 
-    def alive(self, wanted: Callable[[Claim], bool]) -> list[Process]:
-        return [member.process for member in self.members(wanted) if member.process.alive]
+    def is_pinned(self, process: Process) -> bool:
+        claim = self._claims.get(process.pid)
+        return claim is not None and claim.pinned and claim.start == process.start
 
     def bears_our_mark(self, pid: int) -> bool:
         return self._our_mark_on(pid, marks.of(pid)) is not None
@@ -172,7 +174,7 @@ class Ledger:
         if not root.alive:
             return [Member(root, claim, True)] if root.parent == self.pid else []
         processes = tree.walk(root, children, skip=lambda child: child.pid in self._claims)
-        return [Member(each, claim, each is root) for each in processes if each.alive]
+        return [Member(each, claim, each is root) for each in processes]
 
     def _catch_up(self) -> None:
         if self._last_pid is None or table.last_pid() != self._last_pid:

@@ -7,7 +7,8 @@ emptied environment and setuid. Without a keeper it is also put in the environme
 from __future__ import annotations
 
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from pytest_procsafe.processes import procfs, table
 from pytest_procsafe.unpatched import os, resource
@@ -37,6 +38,17 @@ def give(pid: int, mark: int) -> None:
             resource.prlimit(pid, RLIMIT_LOCKS, (mark, UNMARKED))
         except (OSError, ValueError):
             pass
+
+
+@contextmanager
+def wearing(mark: int) -> Iterator[None]:
+    """For the children that are born meanwhile."""
+    worn = own()
+    give(0, mark)
+    try:
+        yield
+    finally:
+        give(0, worn)
 
 
 def of(pid: int) -> int:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import signal
 import textwrap
 from collections import Counter
+from contextlib import suppress
 
 from pytest_procsafe.processes.describe import SHOWN, Described, Leak
 from pytest_procsafe.redact import escape
@@ -24,6 +26,12 @@ _FIXES = {
 
 def count(processes: list[Described]) -> str:
     return "1 process" if len(processes) == 1 else f"{len(processes):,} processes"
+
+
+def signal_name(number: int) -> str:
+    with suppress(ValueError):
+        return signal.Signals(number).name
+    return f"signal {number}"
 
 
 def owner(leak: Leak) -> str:

@@ -48,10 +48,10 @@ def resolve(process: ProcessLike) -> Process | None:
     now = read(pid_of(process))
     if now is None:
         return None
-    known = process if isinstance(process, Process) else getattr(process, "_process", None)
+    known = getattr(process, "identity", None)
     psutil = sys.modules.get("psutil")
-    if isinstance(known, Process):
-        same = known.start == now.start
+    if isinstance(known, tuple):
+        same = known == now.identity
     elif psutil and issubclass(type(process), psutil.Process):
         same = process.is_running()  # type: ignore[union-attr]
     elif issubclass(type(process), subprocess.Popen):

@@ -10,7 +10,8 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from pytest_procsafe.processes import ledger, marks
@@ -55,9 +56,14 @@ def only_spawner() -> bool:
     return all(thread.ident == me or thread.name == THREAD_NAME for thread in threading.enumerate())
 
 
-def marked_by_caller(marked: bool) -> None:
-    """While true, this thread's spawns keep the mark that the caller gives them."""
-    _this_thread.marked = marked
+@contextmanager
+def marked_by_caller() -> Iterator[None]:
+    """Meanwhile, this thread's spawns keep the mark that the caller gives them."""
+    _this_thread.marked = True
+    try:
+        yield
+    finally:
+        _this_thread.marked = False
 
 
 def _mark_for_this_line() -> int | None:
@@ -77,12 +83,8 @@ def _wrap(spawn: Callable[..., int]) -> Callable[..., int]:
             pid = spawn(*args, **kwargs)
             marks.give(pid, mark)
             return pid
-        worn = marks.own()
-        marks.give(0, mark)
-        try:
+        with marks.wearing(mark):
             return spawn(*args, **kwargs)
-        finally:
-            marks.give(0, worn)
 
     return spawn_marked
 

@@ -39,3 +39,14 @@ def wait_until_none(find: Callable[[], list[Process]], timeout: float) -> list[P
     while (found := find()) and (left := deadline - time.monotonic()) > 0:
         wait_gone(found, min(left, _RECHECK_SECONDS))
     return found
+
+
+def poll(condition: Callable[[], bool], timeout: float) -> bool:
+    """For what no event tells of. Whether `condition` came true in time."""
+    __tracebackhide__ = True
+    deadline = time.monotonic() + timeout
+    while not condition():
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(POLL_SECONDS)
+    return True

@@ -1,0 +1,88 @@
+"""The signs that a server is ready. Each check returns what is still missing, or None."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+from pytest_procsafe.processes import table
+from pytest_procsafe.processes.identity import Process
+from pytest_procsafe.processes.output import Output
+from pytest_procsafe.processes.starting import Path, Started
+from pytest_procsafe.unpatched import os
+
+Check = Callable[[Started], str | None]
+
+_OVERLAP_BYTES = 2**16  # a match may span this much of what was searched before
+
+
+class Port:
+    """By the child's descriptors. A connection could reach a stranger, or use up the server."""
+
+    def __init__(self, port: int) -> None:
+        if type(port) is not int or not 0 < port < 2**16:
+            raise ValueError(f"ready_port must be a port number, not {port!r}")
+        self._port = port
+        self.listener: Process | None = None
+
+    def __call__(self, started: Started) -> str | None:
+        missing = f"nothing in its tree listens on port {self._port}"
+        for member in started.members():
+            try:
+                if self._port in table.listening_ports(member.process.pid):
+                    self.listener = member.process
+                    return None
+            except PermissionError:
+                missing += f"; the sockets of process {member.process.pid} cannot be read"
+        return missing
+
+
+def path_written(path: Path, cwd: Path | None) -> Check:
+    """To be called before the child starts: a file left by an earlier run is no sign."""
+    full = os.path.join(cwd or "", path)
+
+    def stamp() -> tuple[int, int] | None:
+        try:
+            status = os.stat(full)
+        except OSError:
+            return None
+        return status.st_ino, status.st_ctime_ns
+
+    stale = stamp()
+
+    def check(_: Started) -> str | None:
+        now = stamp()
+        if now is None:
+            return f"{full} does not exist"
+        return f"{full} was there before, and has not changed" if now == stale else None
+
+    return check
+
+
+def output_matches(pattern: str | re.Pattern[str]) -> Check:
+    regex = re.compile(pattern, re.MULTILINE) if isinstance(pattern, str) else pattern
+    searched = 0
+
+    def unsearched(output: Output) -> str:
+        nonlocal searched
+        output.drain()
+        before, searched = searched, output.size
+        if searched <= _OVERLAP_BYTES or not before:
+            return output.text()
+        return output.last_lines(2 * (searched - before) + _OVERLAP_BYTES)
+
+    def check(started: Started) -> str | None:
+        found = regex.search(unsearched(started.outputs[0]))
+        return None if found else f"its output does not match {regex.pattern!r}"
+
+    return check
+
+
+def says_so(ready: Callable[[], object]) -> Check:
+    def check(_: Started) -> str | None:
+        try:
+            return None if ready() else "ready() is false"
+        except OSError as error:  # how a server that is not up yet answers
+            return f"ready() raises {error!r}"
+
+    return check

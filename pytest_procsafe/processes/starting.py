@@ -1,0 +1,163 @@
+"""Starts a child that bears a mark of its own, so that all its descendants can be found."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from os import PathLike
+from subprocess import DEVNULL, Popen
+from typing import IO, Any, TypedDict
+
+from pytest_procsafe import redact
+from pytest_procsafe.processes import (
+    describe,
+    marks,
+    message,
+    sites,
+    stopping,
+    survivors,
+    table,
+    tree,
+)
+from pytest_procsafe.processes.identity import Process
+from pytest_procsafe.processes.ledger import Ledger
+from pytest_procsafe.processes.output import Output, Transcript
+from pytest_procsafe.processes.owners import Claim, Member, Owner
+from pytest_procsafe.unpatched import os
+from pytest_procsafe.verdict import could_not_grade
+
+Path = str | PathLike[str]
+Argv = Sequence[str | bytes | PathLike[str] | PathLike[bytes]]
+
+
+class Circumstances(TypedDict, total=False):
+    cwd: Path | None
+    env: Mapping[str, str] | None
+    user: str | int | None
+    group: str | int | None
+
+
+def checked(argv: Argv) -> list[str]:
+    __tracebackhide__ = True
+    if isinstance(argv, (str, bytes, PathLike)):
+        raise TypeError(
+            "argv must be a list, not one string: no shell reads it. "
+            'For a shell, write ["sh", "-c", "..."]'
+        )
+    arguments = [os.fsdecode(argument) for argument in argv]
+    if not arguments:
+        raise ValueError("argv is empty")
+    return arguments
+
+
+def _popen_options(
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    user: str | int | None = None,
+    group: str | int | None = None,
+) -> dict[str, Any]:
+    options: dict[str, Any] = {
+        "cwd": cwd,
+        "env": env,
+        "user": user,
+        "group": group,
+        "extra_groups": None,
+    }
+    if user is not None and os.geteuid() == 0:
+        import pwd
+
+        # Left to itself, Popen would keep all of root's groups.
+        options["extra_groups"] = []
+        if group is None:
+            account = pwd.getpwnam(user) if isinstance(user, str) else pwd.getpwuid(user)
+            options["group"] = account.pw_gid
+    return options
+
+
+class Started:
+    """A child, and the tree that grows from it."""
+
+    def __init__(
+        self,
+        books: Ledger,
+        argv: Argv,
+        circumstances: Circumstances,
+        stdin: IO[bytes] | None = None,
+        streams: int = 1,
+    ) -> None:
+        __tracebackhide__ = True
+        self.books = books
+        self.owner = Owner("procs")
+        arguments, env = checked(argv), circumstances.get("env")
+        self.outputs = [Output() for _ in range(streams)]
+        try:
+            self.popen = self._popen(arguments, _popen_options(**circumstances), stdin)
+        except BaseException as error:
+            self._release()
+            if not isinstance(error, (OSError, KeyError)):  # KeyError: no such user or group
+                raise
+            could_not_grade(f"cannot start {redact.command_line(arguments, env)[:300]}: {error}")
+        finally:
+            for output in self.outputs:
+                os.close(output.writer)
+        self.transcript = Transcript(arguments, env, self.popen.pid, *self.outputs)
+        # Only an ignored SIGCHLD lets a child vanish before we have reaped it.
+        self.leader = tree.look(self.popen.pid) or Process(self.popen.pid, 0, 0, 0, "", "", False)
+        books.pin(self.leader, self.owner)
+
+    def _popen(
+        self, argv: list[str], options: dict[str, Any], stdin: IO[bytes] | None
+    ) -> Popen[Any]:
+        mark = self.books.new_mark(self.owner)
+        # An environment that the user spelt out is left alone, if the limit can carry the mark.
+        if not self.books.keeper and (options["env"] is None or not marks.in_limit):
+            inherited = os.environ if options["env"] is None else options["env"]
+            options["env"] = {**inherited, marks.VARIABLE: self.books.variable(mark)}
+        start = partial(
+            Popen,
+            argv,
+            stdin=stdin or DEVNULL,
+            stdout=self.outputs[0].writer,
+            stderr=self.outputs[-1].writer,
+            start_new_session=True,  # so that its `kill 0` cannot reach the tests
+            **options,
+        )
+        with sites.marked_by_caller():
+            if sites.only_spawner():
+                with marks.wearing(mark):
+                    return start()
+            # Slower, for it rules out vfork; but another thread's child cannot get the mark.
+            return start(preexec_fn=partial(marks.give, 0, mark) if marks.in_limit else None)
+
+    def owns(self, claim: Claim) -> bool:
+        return claim.owner is self.owner
+
+    def members(self) -> list[Member]:
+        return [each for each in survivors.now(self.books, self.owns) if each.process.alive]
+
+    def was_childless(self) -> bool:
+        """True is certain, and spares a search."""
+        return self.popen.returncode is not None and table.last_pid() == self.popen.pid
+
+    def stop_tree(self) -> None:
+        __tracebackhide__ = True
+        stuck = (
+            [] if self.was_childless() else stopping.stop(lambda: survivors.alive(self.members()))
+        )
+        self.popen.poll()
+        self._release()
+        if stuck:
+            could_not_grade(message.unstoppable(describe.processes(stuck, {})))
+
+    def _release(self) -> None:
+        self.books.forget(self.owner)
+        for output in self.outputs:
+            output.close()
+
+    def how_it_ended(self) -> str:
+        code = self.popen.returncode
+        return (
+            f"was killed by {message.signal_name(-code)}"
+            if code < 0
+            else f"exited with status {code}"
+        )
