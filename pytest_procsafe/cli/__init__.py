@@ -11,7 +11,7 @@ from pytest_procsafe.redact import escape
 from pytest_procsafe.verdict import CouldNotGrade, Verdict
 
 # Each has `add_parser(subcommands)`, which sets the default `handle(arguments) -> exit code`.
-_SUBCOMMANDS: list[str] = ["reap", "sweep"]
+_SUBCOMMANDS = ["run", "reap", "sweep", "doctor"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -110,6 +110,7 @@ class GuardedRun:
         notes = self._board = board.nearest()
         assert notes
         notes.post("terms", self._terms())
+        notes.post("session", "began")
         books.on_helper = lambda helper: notes.post("helper", helper)
         redact.listen(notes.post)
 
@@ -120,6 +121,7 @@ class GuardedRun:
             warn=self._settings.warn,
             could_not_grade_exit=self._results.exit_code,
             report=self._results.report_path,
+            # Before the session, a JUnit file can only be an earlier run's.
             junit=self._results.junit_path if self._session else None,
         )
 
@@ -133,11 +135,8 @@ class GuardedRun:
     def pytest_report_header(self) -> str:
         return self._header
 
-    @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         self._session = session
-        if self._board:
-            self._board.post("session", "began")
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_setupnodes(self, specs: Sequence[Any]) -> None:

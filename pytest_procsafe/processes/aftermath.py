@@ -73,8 +73,7 @@ def conclude(keeper: Keeper, board: Board, timed_out: bool, upper: Board | None 
         upper.post("worker aftermath", aftermath)
         return returncode
 
-    # Until the session has finished, a JUnit file can only be an earlier run's.
-    announce(aftermath, terms._replace(junit=None) if session == "began" else terms)
+    announce(aftermath, terms)
     if timed_out:
         return Verdict.COULD_NOT_GRADE.exit_code
     return exit_code(aftermath, terms, returncode, graded=session == "could-not-grade")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
@@ -55,7 +56,7 @@ class _Witness:
         os.close(self._answers)
 
 
-def stand_in(keeper: int, requests: int, result: int) -> NoReturn:
+def stand_in(keeper: int, requests: int, result: int, before_exit: Callable[[], None]) -> NoReturn:
     """Every signal is blocked on entry. `requests` goes to the keeper, `result` comes from it."""
     witness = _Witness()
     job_control = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
@@ -80,6 +81,7 @@ def stand_in(keeper: int, requests: int, result: int) -> NoReturn:
             os.write(requests, bytes([number, to_group]))
     witness.dismiss()
     if returncode := os.read(result, 16):
+        before_exit()
         stopping.exit_as(int(returncode))
     with suppress(OSError):
         os.write(2, b"procsafe: could-not-grade: the keeper died; processes may be left running\n")

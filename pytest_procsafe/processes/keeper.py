@@ -119,12 +119,14 @@ def _keep(keeper: Keeper, release: int, result: int, keep: Callable[[Keeper], by
 
 
 def go_under_keeper(
-    conclude: Callable[[Keeper, board.Board, bool], int], timeout: float | None = None
+    conclude: Callable[[Keeper, board.Board, bool], int],
+    timeout: float | None = None,
+    before_exit: Callable[[], None] = lambda: None,
 ) -> board.Board:
     """Split into front, keeper and runner, and return in the runner.
 
     The keeper calls `conclude` when the runner has ended, or with True when time is up. The front
-    then exits with the return code that this gives.
+    then calls `before_exit`, and exits with the return code that `conclude` gave.
     """
     for stream in (sys.stdout, sys.stderr):
         if stream:
@@ -138,7 +140,7 @@ def go_under_keeper(
     if keeper := os.fork():
         os.close(requests)
         os.close(send_result)
-        front.stand_in(keeper, send_request, result)
+        front.stand_in(keeper, send_request, result, before_exit)
     os.close(send_request)
     os.close(result)
     notes.belongs_to_this_process()
