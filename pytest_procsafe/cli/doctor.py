@@ -24,7 +24,7 @@ def add_parser(subcommands: Any) -> None:
         "doctor",
         help="plant a fault for each detector, and see it caught on this host",
         description=_DESCRIPTION,
-        epilog="Exit code: 0 if all were caught, 1 if one was missed, 2 if one could not be planted.",
+        epilog="Exit code: 0 all were caught, 1 one was missed, 2 one could not be planted.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.set_defaults(handle=handle)

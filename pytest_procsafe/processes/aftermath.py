@@ -123,7 +123,10 @@ def _clear_up(
     def unreported() -> list[Process]:
         return [each for each in left() if each.identity not in blamed]
 
-    found = _describe(waiting.wait_until_none(unreported, 0 if cut_short else terms.grace), notes)
+    processes = waiting.wait_until_none(unreported, 0 if cut_short else terms.grace)
+    found = _describe(processes, notes)
+    for process, described in zip(processes, found, strict=True):
+        described["orphan"] = process.parent == os.getpid() and process.pid != keeper.runner
     stopping.stop(left)
     # A helper ends by itself once the last process that holds its pipe has.
     waiting.wait_gone(helpers, _CLEAN_UP_SECONDS)
@@ -134,7 +137,7 @@ def _clear_up(
     if found:
         aftermath.leaks.append(
             Leak(
-                scope="function" if running else "run",
+                scope="function" if running else "run" if "session" in notes else "command",
                 test=running,
                 fixture=None,
                 processes=found,
@@ -152,7 +155,6 @@ def _describe(found: list[Process], notes: dict[str, list[Any]]) -> list[Describ
     }
     described = describe.processes(found, {})
     for process, each in zip(found, described, strict=True):
-        each["orphan"] = process.parent == os.getpid()
         if earlier := by_runner.get(process.identity):
             each["command"] = earlier["command"]
             each["started_at"], each["source"] = earlier["started_at"], earlier["source"]

@@ -25,7 +25,7 @@ class Keeper:
     """To be made in the keeper's process, with every signal blocked."""
 
     def __init__(self, runner: int, group: int) -> None:
-        self._runner = runner
+        self.runner = runner
         self._group = group
         self.returncode: int | None = None
 
@@ -33,7 +33,7 @@ class Keeper:
         """Whether any child is left."""
         try:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == self._runner and self.returncode is None:
+                if ended[0] == self.runner and self.returncode is None:
                     self.returncode = os.waitstatus_to_exitcode(ended[1])
         except ChildProcessError:
             return False
@@ -60,11 +60,11 @@ class Keeper:
 
     def _serve(self, request: bytes) -> bool:
         if not request:  # the front was killed, and so would the runner have been
-            stopping.signal_child(self._runner, signal.SIGKILL)
+            stopping.signal_child(self.runner, signal.SIGKILL)
             return False
         number, went_to_group = request
-        if not went_to_group or os.getpgid(self._runner) != self._group:
-            stopping.signal_child(self._runner, number)
+        if not went_to_group or os.getpgid(self.runner) != self._group:
+            stopping.signal_child(self.runner, number)
         return True
 
     def remaining(self, skip: Callable[[Process], bool] = lambda _: False) -> list[Process]:

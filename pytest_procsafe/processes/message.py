@@ -19,6 +19,7 @@ _FIXES = {
     "if a wider fixture owns {them}, call hand_over().",
     "fixture": "Stop {them} in the fixture's teardown, or start {them} with a Procs; "
     "if a wider fixture owns {them}, call hand_over().",
+    "command": "Have the command stop {them} before it exits.",
     "run": "Stop {them} before the run ends; if {they_are} meant to go on, "
     "list {them} in procsafe_may_outlive.",
 }
@@ -41,7 +42,7 @@ def owner(leak: Leak) -> str:
         return escape(f"the {leak['scope']}-scoped fixture {leak['fixture']}")
     if leak["test"] and leak["scope"] != "function":
         return escape(f"the {leak['scope']} of {leak['test']}")
-    return escape(leak["test"] or "the run")
+    return escape(leak["test"] or f"the {leak['scope']}")
 
 
 def title(leak: Leak) -> str:
@@ -66,7 +67,7 @@ def render(leak: Leak, width: int = DEFAULT_WIDTH) -> str:
     else:
         advice = f"{they} will be stopped when the run ends."
     if leak["status"] != "cut short":
-        kind = "fixture" if leak["fixture"] else "test" if leak["test"] else "run"
+        kind = "fixture" if leak["fixture"] else "test" if leak["test"] else leak["scope"]
         advice += " " + _FIXES[kind].format(them=them, they_are=they_are)
     paragraphs = [headline(leak), listing(processes, width)]
     if guessed := [str(process["pid"]) for process in processes[:SHOWN] if process["guessed"]]:

@@ -1,0 +1,86 @@
+"""What the benchmarks share: projects to run pytest on, a crowded host, timing, and rows."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from pytest_procsafe import owned_scratch
+
+PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
+
+# With cached bytecode, as users run, and with no plugin but those that a benchmark names.
+ENVIRONMENT = {
+    name: value
+    for name, value in os.environ.items()
+    if not name.startswith(("PYTEST_", "PYTHONDONTWRITEBYTECODE"))
+} | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+
+# The shell is their parent, so they are no children of a benchmark. `kill 0` is its own group.
+_CROWD = (
+    'for i in $(seq "$1"); do sleep 3600 & done; echo ready; read _; trap "" TERM; kill 0; wait'
+)
+
+
+@contextmanager
+def project(files):
+    """A temporary directory with these files, by name, and a pytest.ini."""
+    with owned_scratch() as path:
+        for name, text in {"pytest.ini": "[pytest]\n", **files}.items():
+            (path / name).parent.mkdir(parents=True, exist_ok=True)
+            (path / name).write_text(textwrap.dedent(text))
+        yield path
+
+
+def run_pytest(path: Path, *args, env=None, expect=0):
+    """Runs pytest there, and returns its output."""
+    result = subprocess.run(
+        [*PYTEST, *args], cwd=path, env=ENVIRONMENT | (env or {}), capture_output=True, text=True
+    )
+    if expect is not None and result.returncode != expect:
+        raise SystemExit(f"pytest exited {result.returncode}:\n{result.stdout}{result.stderr}")
+    return result.stdout
+
+
+@contextmanager
+def crowd(size):
+    """So many other, idle processes on the host."""
+    with subprocess.Popen(
+        ["sh", "-c", _CROWD, "crowd", str(size)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+    ) as shell:
+        shell.stdout.readline()
+        yield
+
+
+def seconds(work):
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def best(contenders, rounds=5, measure=seconds):
+    """Each one's least time. They take turns, so that a busy spell hits them all alike."""
+    times = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, work in contenders.items():
+            times[name].append(measure(work))
+    return {name: min(each) for name, each in times.items()}
+
+
+def heading(text):
+    print(f"\n{text}", flush=True)
+
+
+def row(label, figure):
+    print(f"  {label:66}  {figure}", flush=True)
+
+
+def ms(time_in_seconds):
+    milliseconds = time_in_seconds * 1000
+    return f"{milliseconds:,.0f} ms" if abs(milliseconds) >= 100 else f"{milliseconds:.3g} ms"
