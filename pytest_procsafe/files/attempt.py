@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pytest_procsafe.files import evidence
 from pytest_procsafe.files.lease import Lease
+from pytest_procsafe.files.owned import Owned
 from pytest_procsafe.redact import escape, redact
 from pytest_procsafe.unpatched import os
 from pytest_procsafe.verdict import could_not_grade
@@ -12,17 +13,18 @@ Transcripts = list[tuple[str, str]]
 
 
 class Attempt:
-    def __init__(self, test: str, run: evidence.Run) -> None:
+    def __init__(self, test: str, run: evidence.Run, spares: list[Owned] | None = None) -> None:
         self.test = test
         self.directory: str | None = None  # its place among the evidence
         self.promised = False  # that place's path was printed, so it must stay
         self._run = run
+        self._spares = spares
         self._pid = os.getpid()
         self._lease: Lease | None = None
 
     def scratch(self) -> str:
         __tracebackhide__ = True
-        self._lease = self._lease or Lease(self.test)
+        self._lease = self._lease or Lease(self.test, spares=self._spares)
         return self._lease.path
 
     def artifacts(self) -> str:
@@ -40,10 +42,10 @@ class Attempt:
             self.directory = self._run.new_directory(self.test)
         return self.directory
 
-    def promise(self, transcripts: Transcripts) -> str | None:
+    def promise(self, has_output: bool) -> str | None:
         """A line for the failure's message that says where its evidence will be, if it has any."""
         sources = (self._lease.path if self._lease else None, self.directory)
-        if not transcripts and not any(map(evidence.holds_anything, filter(None, sources))):
+        if not has_output and not any(map(evidence.holds_anything, filter(None, sources))):
             return None
         try:
             place = self._place()

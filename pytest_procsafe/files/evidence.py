@@ -115,7 +115,7 @@ def holds_anything(directory: str) -> bool:
 
 
 def keep_output(transcripts: Iterable[tuple[str, str]], target: str) -> None:
-    for name, text in transcripts:
+    for name, text in dict(transcripts).items():
         make_private(target)
         write_file(f"{target}/{name}", text.encode(errors="backslashreplace"))
 

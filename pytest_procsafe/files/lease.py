@@ -16,14 +16,24 @@ from pytest_procsafe.files.surroundings import Surroundings
 from pytest_procsafe.unpatched import os
 from pytest_procsafe.verdict import could_not_grade, require
 
+# Every character here is one less for a socket's name.
+_NAME = "tmp"
+
 _reaped_roots: set[str] = set()
 
 
 class Lease:
-    """`path` is an empty private directory. Its parent holds `OWNER`."""
+    """`path` is an empty private directory. Its parent holds `OWNER`.
 
-    def __init__(self, test: str | None, user: str | int | None = None) -> None:
+    With `spares`, that parent is put there for the next lease, which halves the work on disk.
+    Whoever passes the list removes what is in it at the end.
+    """
+
+    def __init__(
+        self, test: str | None, user: str | int | None = None, spares: list[Owned] | None = None
+    ) -> None:
         __tracebackhide__ = True
+        self._spares = spares
         account = None if user is None else _account(user)
         self._came_from = _working_directory()
         try:
@@ -35,14 +45,16 @@ class Lease:
 
     def _make(self, parent: str, test: str | None, account: tuple[int, int] | None) -> None:
         __tracebackhide__ = True
-        make_private(parent)
-        root.check(parent)
+        try:
+            root.check(parent)
+        except FileNotFoundError:
+            make_private(parent)
+            root.check(parent)
         if parent not in _reaped_roots:
             _reaped_roots.add(parent)
             _reap_old(parent)
-        self._owned = _claim(parent, test)
-        # Every character here is one less for a socket's name.
-        self.path = f"{self._owned.directory.path}/tmp"
+        self._owned = _claim(parent, test, self._spares or [])
+        self.path = f"{self._owned.directory.path}/{_NAME}"
         try:
             os.mkdir(self.path, 0o700)
             if account:
@@ -51,16 +63,15 @@ class Lease:
             self.end()
             raise
 
-    @property
-    def is_ours(self) -> bool:
-        return self._owned.is_ours
-
     def end(self) -> str | None:
         """Remove it. What would not go is left to the reaper, and named in the result."""
         # Otherwise every later test would run in a directory that is gone.
-        if self.is_ours and is_within(_working_directory(), self._owned.directory.path):
+        if is_within(_working_directory(), self._owned.directory.path):
             with suppress(OSError):
                 os.chdir(self._came_from)
+        if self._spares is not None and self._owned.is_ours and self._owned.withdraw(_NAME):
+            self._spares.append(self._owned)
+            return None
         try:
             self._owned.remove()
         except OSError as error:
@@ -75,7 +86,14 @@ def _working_directory() -> str:
         return ""
 
 
-def _claim(parent: str, test: str | None) -> Owned:
+def _claim(parent: str, test: str | None, spares: list[Owned]) -> Owned:
+    while spares:
+        spare = spares.pop()
+        with suppress(OSError):
+            if spare.is_locked and os.path.dirname(spare.directory.path) == parent:
+                spare.publish(f"{parent}/{random_name()}", test)
+                return spare
+            spare.remove()
     while True:
         with suppress(FileExistsError):
             return Owned.create(f"{parent}/{random_name()}", test)

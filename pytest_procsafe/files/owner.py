@@ -8,7 +8,7 @@ import sys
 from functools import lru_cache
 from typing import NamedTuple
 
-from pytest_procsafe.files.directory import write_file
+from pytest_procsafe.files.directory import write_all
 from pytest_procsafe.processes import table
 from pytest_procsafe.processes.procfs import read_bytes
 from pytest_procsafe.unpatched import os, time
@@ -96,8 +96,16 @@ def this_process(test: str | None) -> Owner:
 
 
 def write(directory: str, owner: Owner) -> None:
-    record = json.dumps({"format": FORMAT, **owner._asdict()})
-    write_file(f"{directory}/{FILE_NAME}", f"{record}\n".encode())
+    """Only in a directory that still has a reserved name, where nobody reads it."""
+    record = (json.dumps({"format": FORMAT, **owner._asdict()}) + "\n").encode()
+    # Not O_TRUNC, after which ext4 writes the file out on close.
+    flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+    descriptor = os.open(f"{directory}/{FILE_NAME}", flags, 0o600)
+    try:
+        write_all(descriptor, record)
+        os.ftruncate(descriptor, len(record))
+    finally:
+        os.close(descriptor)
 
 
 def read(directory_descriptor: int) -> Owner | None:

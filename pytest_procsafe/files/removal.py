@@ -20,10 +20,15 @@ def remove(directory: Directory) -> bool:
     """
     parent, name = os.path.split(directory.path)
     try:
-        if not directory.matches(os.lstat(directory.path)):
+        status = os.lstat(directory.path)
+        if not directory.matches(status) or not stat.S_ISDIR(status.st_mode):
             return False
+        with suppress(OSError):  # most are empty
+            os.rmdir(directory.path)
+            return True
         # A half-made one is renamed too: either we do, or its maker does, but never both.
-        if not (name.startswith(HALF_REMOVED) and RESERVED_NAME.fullmatch(name)):
+        marked = name.startswith(HALF_REMOVED) and RESERVED_NAME.fullmatch(name)
+        if not marked and not RESERVED_NAME.fullmatch(os.path.basename(parent)):
             doomed = os.path.join(parent, HALF_REMOVED + random_name())
             os.rename(directory.path, doomed)
             directory = directory._replace(path=doomed)

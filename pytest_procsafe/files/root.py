@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import stat
 import tempfile
+from functools import lru_cache
 
 from pytest_procsafe.unpatched import os
 from pytest_procsafe.verdict import could_not_grade
@@ -12,7 +13,12 @@ from pytest_procsafe.verdict import could_not_grade
 def location() -> str:
     """The root's path, with symlinks resolved in all but its own name. It need not exist."""
     named = os.environ.get("PROCSAFE_ROOT") or f"{tempfile.gettempdir()}/procsafe-{os.geteuid()}"
-    parent, name = os.path.split(os.path.abspath(named))
+    return _resolved(named if named.startswith("/") else os.path.abspath(named))
+
+
+@lru_cache(maxsize=1)
+def _resolved(path: str) -> str:
+    parent, name = os.path.split(os.path.normpath(path))
     return os.path.join(os.path.realpath(parent), name)
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from pytest_procsafe.files import require_posix
 from pytest_procsafe.plugin import settings
 from pytest_procsafe.plugin.results import results
 from pytest_procsafe.unpatched import os
@@ -16,9 +17,12 @@ from pytest_procsafe.unpatched import os
 if TYPE_CHECKING:
     from pytest_procsafe.files.attempt import Attempt, Transcripts
     from pytest_procsafe.files.evidence import Run
+    from pytest_procsafe.files.owned import Owned
 
 EVIDENCE: pytest.StashKey[Evidence] = pytest.StashKey()
 _SETTING = "procsafe_artifacts"
+# If nothing has imported it, no child was started.
+_OUTPUT = "pytest_procsafe.processes.output"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -46,7 +50,9 @@ class Evidence:
         self._results = results(config)
         self.home = home
         self._name: str | None = (workerinput or {}).get("procsafe_run")
-        self._controller_pid = os.getpid() if workerinput is None else None
+        self._is_worker = workerinput is not None
+        self._pid = os.getpid()
+        self._spares: list[Owned] = []
         self._run: Run | None = None
         self._attempts: dict[str, Attempt] = {}
         self._not_passing: str | None = None
@@ -56,12 +62,12 @@ class Evidence:
     def attempt_at(self, test: str) -> Attempt:
         __tracebackhide__ = True
         if test not in self._attempts:
-            from pytest_procsafe.files import require_posix
-
             require_posix("a scratch or artifacts directory")
             from pytest_procsafe.files.attempt import Attempt
 
-            self._attempts[test] = Attempt(test, self._this_run())
+            # A process forked to run one test never gets to the session's end.
+            spares = self._spares if self._pid == os.getpid() else None
+            self._attempts[test] = Attempt(test, self._this_run(), spares)
         return self._attempts[test]
 
     def _run_path(self) -> str:
@@ -71,9 +77,10 @@ class Evidence:
         return os.path.join(self.home, self._name)
 
     def _this_run(self) -> Run:
-        from pytest_procsafe.files.evidence import Run
+        if self._run is None:
+            from pytest_procsafe.files.evidence import Run
 
-        self._run = self._run or Run(self._run_path())
+            self._run = Run(self._run_path())
         return self._run
 
     @pytest.hookimpl(optionalhook=True)
@@ -104,16 +111,17 @@ class Evidence:
         if self._results.silent:
             return
         self._not_passing = report.nodeid
-        transcripts = _transcripts()
-        if transcripts or report.nodeid in self._attempts:
-            _say(report, self.attempt_at(report.nodeid).promise(transcripts))
+        output = sys.modules.get(_OUTPUT)
+        has_output = bool(output and (output.running or output.finished))
+        if has_output or report.nodeid in self._attempts:
+            _say(report, self.attempt_at(report.nodeid).promise(has_output))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         # A subtest's report comes only this way, and its test's own may well pass.
         if report.failed and hasattr(report, "context"):
             self._note_failure(report)
-        if (said := vars(report).get("procsafe_evidence")) and self._controller_pid:
+        if (said := vars(report).get("procsafe_evidence")) and not self._is_worker:
             self._any_failure_kept |= said["failure_kept"]
             self._notes += said["notes"]
             # A worker's lock ends with the worker, and another run may be about to prune.
@@ -123,14 +131,17 @@ class Evidence:
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self) -> None:
-        if self._results.silent:
+        if self._results.silent or self._pid != os.getpid():
             return
         # These were interrupted. Their fixtures have just been torn down, without a report.
         while self._attempts:
             attempt = self._attempts.popitem()[1]
             self._notes += attempt.end(False, _transcripts())
             self._any_failure_kept |= attempt.directory is not None
-        if self._controller_pid == os.getpid() and os.access(self.home, os.W_OK):
+        for spare in self._spares:
+            with suppress(OSError):
+                spare.remove()
+        if not self._is_worker and os.access(self.home, os.W_OK):
             # Whatever goes wrong here, a later run prunes again.
             with suppress(OSError):
                 self._finish_and_prune()
@@ -155,8 +166,7 @@ class Evidence:
 
 
 def _transcripts() -> Transcripts:
-    # If nothing has imported it, no child was started.
-    output = sys.modules.get("pytest_procsafe.processes.output")
+    output = sys.modules.get(_OUTPUT)
     return output.transcripts() if output else []
 
 

@@ -84,6 +84,36 @@ def test_what_did_not_pass_is_kept_and_its_message_says_where(suite, root, worke
     assert os.listdir(root) == []
 
 
+def test_childrens_redacted_output_is_kept_without_any_directory_fixture(suite, workers):
+    suite.write(
+        "test_a.py",
+        """
+        import pytest
+        from pytest_procsafe import Procs
+
+        @pytest.fixture(scope="module")
+        def server():
+            with Procs() as procs:
+                script = "echo serving with password=CANARY; sleep 600"
+                yield procs.spawn(["sh", "-c", script], ready_output="serving")
+
+        def test_earlier(procs): procs.run(["echo", "unrelated"])
+
+        def test_fails(server, procs):
+            procs.run(["echo", "client"])
+            pytest.fail("no")
+        """,
+    )
+    result = suite.pytest(*workers)
+    run, files = kept(suite)
+    assert {re.sub(r"\d+", "PID", name): text.splitlines()[1] for name, text in files.items()} == {
+        "test_fails/output/echo-PID.log": "client",
+        "test_fails/output/sh-PID.log": "serving with password=***",
+    }
+    assert "CANARY" not in str(files)
+    assert run / "test_a.py-test_fails" in printed_places(result)
+
+
 def test_a_suite_that_uses_none_of_it_gets_no_file_and_no_import(suite, root):
     suite.write(
         "test_a.py",
@@ -318,7 +348,7 @@ def test_a_read_only_project_as_an_ordinary_user():
         with expect_could_not_grade() as verdict:
             attempt.artifacts()
         assert "Set procsafe_artifacts" in verdict.reason
-        return attempt.promise([]), attempt.end(False, []), os.listdir(home / "root")
+        return attempt.promise(False), attempt.end(False, []), os.listdir(home / "root")
 
     said = "Evidence could not be kept under procsafe_artifacts: Permission denied"
     assert as_ordinary_user(check) == (said, [f"test_a: {said}"], [])

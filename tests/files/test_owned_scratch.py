@@ -40,6 +40,10 @@ def is_locked(entry):
         os.close(descriptor)
 
 
+def descriptor_of(path):
+    return next(int(fd.name) for fd in Path("/proc/self/fd").iterdir() if fd.resolve() == path)
+
+
 def test_it_is_empty_private_recorded_locked_and_then_gone(root, request):
     descriptors = os.listdir("/proc/self/fd")
     with owned_scratch() as path:
@@ -128,8 +132,7 @@ def test_a_forked_child_that_leaves_the_block_takes_neither_directory_nor_lock(r
 def test_a_descriptor_that_replaced_our_lock_is_left_open(root, tmp_path):
     def check():
         with owned_scratch() as path:
-            links = Path("/proc/self/fd").iterdir()
-            [ours] = [int(link.name) for link in links if link.resolve() == path.parent]
+            ours = descriptor_of(path.parent)
             os.dup2(os.open(tmp_path, os.O_RDONLY), ours)
             assert reap(root)[path.parent.name].reason == f"owner pid {os.getpid()} is alive"
         return os.listdir(ours)
@@ -163,6 +166,35 @@ def test_a_draft_that_a_reaper_takes_is_made_again(root, monkeypatch, step):
         assert [finding[:2] for finding in taken.values()] == [("reap", "half-made")]
         assert os.listdir(root) == [path.parent.name]
         assert is_locked(path.parent)
+
+
+@pytest.mark.parametrize(
+    "mischief",
+    [
+        lambda path: (path / "file").touch(),
+        lambda path: (path.parent / "beside").touch(),
+        lambda path: path.parent.chmod(0o755),
+        lambda path: (path.rmdir(), path.symlink_to(path.parent.parent)),
+        lambda path: (path.parent / "OWNER").unlink(),
+        lambda path: os.close(descriptor_of(path.parent)),
+    ],
+    ids=["none", "file beside", "mode", "symlink", "no OWNER", "lock closed"],
+)
+def test_a_parent_that_is_used_again_shows_nothing_of_its_past(root, mischief):
+    def check():
+        spares = []
+        first = lease.Lease("a rather long name", spares=spares)
+        mischief(Path(first.path))
+        first.end()
+        assert not Path(first.path).parent.exists()
+        path = Path(lease.Lease("short", spares=spares).path)
+        assert str(path) != first.path
+        assert sorted(root.rglob("*")) == [path.parent, path.parent / "OWNER", path]
+        assert json.loads((path.parent / "OWNER").read_bytes())["test"] == "short"
+        assert stat.S_IMODE(path.parent.stat().st_mode) == 0o700
+        assert is_locked(path.parent)
+
+    in_child(check)
 
 
 def test_the_first_request_reaps_only_what_died_a_day_ago(root, owner, capfd):
