@@ -5,32 +5,30 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 
 HIDDEN = "***"
 
+# Patterns are compiled on first use, which a clean run never gets to.
 _SECRET_WORD = (
     r"(?:secret|token|passw(?:or)?d|passphrase|credential|(?:api|access|private)[-_]?key"
     r"|authorization|cookie|(?:require|db|store|key)pass|masterauth"
     r"|(?<![a-z])(?:pass|key|auth|pw)(?![a-z])|[a-z][-_]pwd)"
 )
-_SECRET_NAME = re.compile(_SECRET_WORD, re.IGNORECASE)
 # Bounded repeats keep the search linear in the length of hostile text.
 _NAME_END = rf"{_SECRET_WORD}[\w.-]{{0,64}}"
 _VALUE = r"""(?:"(?P<double>[^"\n]*)"|'(?P<single>[^'\n]*)'|(?P<bare>[^\s"']+))"""
 _SECRET_IN_TEXT = [
-    re.compile(pattern, re.IGNORECASE)
-    for pattern in (
-        r"""://[^\s/:@"']{0,256}:(?P<bare>[^\s/"']{1,4096})@""",
-        r"""://(?P<bare>[^\s/:@"']{1,4096})@""",
-        r"""\b(?:bearer|authorization: {0,3}\w{1,16}) {1,3}(?P<bare>[^\s"']+)""",
-        rf"""{_NAME_END}(?:=(?!=)|["']?: {{1,3}}|["']:| = ){_VALUE}""",
-        # `--token VALUE`, on a shell's line or in a Python list
-        rf"""(?<![\w-])--?[\w.-]{{0,64}}?{_NAME_END}(?:["'],\s{{0,64}}| {{1,8}})(?!-){_VALUE}""",
-        r"""(?<![\w-])(?:-u|--user)[ =]["']?[^\s:"']{1,256}:(?P<bare>[^\s"']+)""",
-    )
+    r"""://[^\s/:@"']{0,256}:(?P<bare>[^\s/"']{1,4096})@""",
+    r"""://(?P<bare>[^\s/:@"']{1,4096})@""",
+    r"""\b(?:bearer|authorization: {0,3}\w{1,16}) {1,3}(?P<bare>[^\s"']+)""",
+    rf"""{_NAME_END}(?:=(?!=)|["']?: {{1,3}}|["']:| = ){_VALUE}""",
+    # `--token VALUE`, on a shell's line or in a Python list
+    rf"""(?<![\w-])--?[\w.-]{{0,64}}?{_NAME_END}(?:["'],\s{{0,64}}| {{1,8}})(?!-){_VALUE}""",
+    r"""(?<![\w-])(?:-u|--user)[ =]["']?[^\s:"']{1,256}:(?P<bare>[^\s"']+)""",
 ]
-_OPTION = re.compile(r"--?[\w.-]+")
-_ASSIGNMENT = re.compile(r"([\w.-]+)=(.*)", re.DOTALL)
+_OPTION = r"--?[\w.-]+"
+_ASSIGNMENT = r"(?s)([\w.-]+)=(.*)"
 # Hiding a value such as "1" wherever it occurs would hide no secret and spoil the text.
 _SHORTEST_GUESSED_SECRET = 5
 _NOT_SECRET_VARIABLES = {"SSH_AUTH_SOCK", "TOKENIZERS_PARALLELISM"}
@@ -68,13 +66,18 @@ def _tell(listeners: list[Callable[[str, object], None]], secrets: Iterable[str]
             listener("redact hook", True)
 
 
+@lru_cache(maxsize=4096)
+def _looks_secret(name: str) -> bool:
+    return re.search(_SECRET_WORD, name, re.IGNORECASE) is not None
+
+
 def secrets_of(argv: Sequence[str] = (), environ: Mapping[str, str] | None = None) -> set[str]:
     """The values that look secret in a process's arguments and environment, and in ours."""
     variables = [*os.environ.items(), *(environ or {}).items()]
     values = {
         value
         for name, value in variables
-        if _SECRET_NAME.search(name) and name not in _NOT_SECRET_VARIABLES
+        if _looks_secret(name) and name not in _NOT_SECRET_VARIABLES
     }
     values.update(_secret_arguments(argv).values())
     return {value for value in values if len(value) >= _SHORTEST_GUESSED_SECRET}
@@ -84,11 +87,11 @@ def _secret_arguments(argv: Sequence[str]) -> dict[int, str]:
     """By position, since a whole argument may hold spaces or quotes that end a value in text."""
     found = {}
     for index, argument in enumerate(argv):
-        assignment = _ASSIGNMENT.fullmatch(argument)
+        assignment = re.fullmatch(_ASSIGNMENT, argument)
         before = argv[index - 1] if index else ""
-        if _OPTION.fullmatch(before) and _SECRET_NAME.search(before) and argument[:2] != "--":
+        if re.fullmatch(_OPTION, before) and _looks_secret(before) and argument[:2] != "--":
             found[index] = argument
-        elif assignment and _SECRET_NAME.search(assignment[1]):
+        elif assignment and _looks_secret(assignment[1]):
             found[index] = assignment[2]
     return found
 
@@ -105,7 +108,7 @@ def redact(text: str, secrets: Iterable[str] = ()) -> str:
     for secret in sorted({*kept_secrets, *secrets}, key=len, reverse=True):
         text = text.replace(secret, HIDDEN)
     for pattern in _SECRET_IN_TEXT:
-        text = pattern.sub(_hide_value, text)
+        text = re.sub(pattern, _hide_value, text, flags=re.IGNORECASE)
     return text
 
 

@@ -45,7 +45,7 @@ def seconds(text: str) -> float:
 
 
 def handle(arguments: argparse.Namespace) -> NoReturn:
-    from pytest_procsafe.processes import aftermath, keeper, launch, subreaper
+    from pytest_procsafe.processes import keeper, launch, subreaper
 
     command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     if not command:
@@ -57,5 +57,5 @@ def handle(arguments: argparse.Namespace) -> NoReturn:
             from pytest_procsafe.files.scratch import owned_scratch
 
             os.environ["TMPDIR"] = str(scratch.enter_context(owned_scratch()))
-        notes = keeper.go_under_keeper(aftermath.conclude, arguments.timeout, scratch.close)
+        notes = keeper.go_under_keeper(arguments.timeout, before_exit=scratch.close)
         launch.become(command, notes)

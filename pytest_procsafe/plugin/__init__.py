@@ -3,6 +3,10 @@
 Every run imports the modules listed here, so they import the rest only when it is used.
 """
 
+from pytest_procsafe.plugin import plain_imports
+
+plain_imports.install()
+
 pytest_plugins = [
     "pytest_procsafe.plugin.results",
     "pytest_procsafe.plugin.verdicts",

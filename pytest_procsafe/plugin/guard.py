@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 import traceback
-from collections import defaultdict
 from collections.abc import Callable, Generator
-from functools import partial, wraps
-from typing import Any, ParamSpec
+from functools import cached_property, partial, wraps
+from typing import TYPE_CHECKING, Any, ParamSpec
 
 import pytest
 
 from pytest_procsafe import verdict
 from pytest_procsafe.plugin.guard_settings import GuardSettings
 from pytest_procsafe.plugin.leak_notes import LeakNotes
-from pytest_procsafe.plugin.results import results
 from pytest_procsafe.plugin.verdicts import recorder
-from pytest_procsafe.processes import describe, handover, message, pools, sites, stopping, survivors
+from pytest_procsafe.processes import ledger, sites, table
 from pytest_procsafe.processes.board import Board
-from pytest_procsafe.processes.describe import Leak
 from pytest_procsafe.processes.identity import Process
-from pytest_procsafe.processes.ledger import Ledger
-from pytest_procsafe.processes.owners import SCOPES, Claim, Member, Owner
-from pytest_procsafe.processes.table import argv
+from pytest_procsafe.processes.owners import SCOPES, Owner
 from pytest_procsafe.unpatched import os
+
+if TYPE_CHECKING:
+    from pytest_procsafe.plugin.leak_judge import LeakJudge
 
 P = ParamSpec("P")
 
@@ -50,28 +48,32 @@ def _faults_cannot_pass(step: Callable[P, None]) -> Callable[P, None]:
 
 class Guard:
     def __init__(
-        self, config: pytest.Config, settings: GuardSettings, books: Ledger, board: Board | None
+        self,
+        config: pytest.Config,
+        settings: GuardSettings,
+        books: ledger.Ledger,
+        board: Board | None,
     ) -> None:
         self.books = books
         self._config = config
         self._settings = settings
         self._board = board
         self._notes = LeakNotes(config, settings)
-        self._run = Owner("run")
+        self.run = Owner("run")
         self._item: pytest.Item | None = None
         self._ending_with_test: list[Owner] = []  # the test, and its function-scoped fixtures
         self._ended: list[Owner] = []  # and not yet judged
-        self._blamed: set[Owner] = set()
         self._by_node: dict[object, Owner] = {}
-        self._before = books.switch(self._run), books.may_outlive
+        self._before = books.switch(self.run), books.may_outlive
         books.may_outlive = self._may_outlive
-        handover.scope_owners.append(self._owner_for_scope)
+        self.books.scope_owners.append(self._owner_for_scope)
         recorder(config).amendments.append(self._notes.attach)
+        config.pluginmanager.register(self._notes, "procsafe-leak-notes")
         sites.watch_spawns()
 
     def close(self) -> None:
-        handover.scope_owners.remove(self._owner_for_scope)
-        self._run.ended = True
+        self.books.scope_owners.remove(self._owner_for_scope)
+        self.run.ended = True
         self.books.switch(self._before[0])
         self.books.may_outlive = self._before[1]
 
@@ -163,7 +165,7 @@ class Guard:
             wider = list(_NODES)[list(_NODES).index(scope) :]
             node = next(filter(None, (self._item.getparent(_NODES[each]) for each in wider)), None)
         if node is None:
-            return self._run
+            return self.run
         if node not in self._by_node:
             self._by_node[node] = Owner(scope, node.nodeid)
             node.addfinalizer(lambda: self._ended.append(self._by_node.pop(node)))
@@ -177,10 +179,16 @@ class Guard:
         if not self._is_passive():
             self._ended += self._ending_with_test
             self._judge_ended()
-            self._stop_blamed()
+            self._stop_leaks()
             self._notes.flush()
 
-    # Judging and stopping
+    # Judging
+
+    @cached_property
+    def judge(self) -> LeakJudge:
+        from pytest_procsafe.plugin.leak_judge import LeakJudge
+
+        return LeakJudge(self._config, self._settings, self.books, self._board, self._notes)
 
     @_faults_cannot_pass
     def _judge_ended(self, narrower_than: int = len(SCOPES)) -> None:
@@ -188,59 +196,27 @@ class Guard:
         if not owners:
             return
         self._ended = [owner for owner in self._ended if owner.width >= narrower_than]
-        leaks = self._judge(owners) if self.books.may_hold(owners) else []
         if self.books.current in owners:
-            self.books.switch(self._run)
+            self.books.switch(self.run)
+        leaks = self.judge.judge(owners, self._item) if self.books.may_hold(owners) else {}
         for owner in owners:
             owner.ended = True
-            if owner not in self._blamed:
-                self._notes.clean(owner, self._item)
+            if owner not in leaks:
+                self._notes.excuse(owner, self._item, leaked=False)
                 self.books.forget(owner)
-        self._notes.leaks += leaks
+        self._notes.leaks += leaks.values()
         if leaks and self._settings.stop_at_once:
-            self._stop_blamed()
-
-    def _judge(self, owners: list[Owner]) -> list[Leak]:
-        grace = 0 if self._notes.interrupted else self._settings.grace
-        by_owner: dict[Owner, list[Member]] = defaultdict(list)
-        for member in survivors.after_grace(self.books, lambda claim: claim.owner in owners, grace):
-            if member.process.alive:
-                by_owner[member.claim.owner].append(member)
-            elif member.is_root:
-                self._notes.zombie(member.process, member.claim.owner)
-        self._blamed.update(by_owner)
-        return [self._notes.leak(owner, members, self._item) for owner, members in by_owner.items()]
-
-    def is_the_runs(self, claim: Claim) -> bool:
-        return claim.owner is self._run
-
-    def judge_the_run(self) -> list[Leak]:
-        """Where no keeper of ours will do it later."""
-        leaks = self._judge([self._run])
-        for leak in leaks:
-            leak["stopped"] = True
-        self._stop_blamed()
-        return leaks
+            self._stop_leaks()
 
     @_faults_cannot_pass
-    def _stop_blamed(self) -> None:
-        def find() -> list[Process]:
-            return survivors.alive(survivors.now(self.books, lambda c: c.owner in self._blamed))
-
-        if not self._blamed:
-            return
-        pools.shut_down_pools_of(find())
-        if stuck := stopping.stop(find):
-            text = message.unstoppable(describe.processes(stuck, {}))
-            results(self._config).add_finding("stopping", verdict.Verdict.COULD_NOT_GRADE, text)
-            if self._board:
-                self._board.post("blamed", [process.identity for process in stuck])
-        self._blamed.clear()
+    def _stop_leaks(self) -> None:
+        if "judge" in vars(self):
+            self.judge.stop_leaks()
 
     def _may_outlive(self, process: Process) -> bool:
         hook = self._config.hook.pytest_procsafe_may_outlive
-        spared = survivors.matches(process, self._settings.may_outlive) or bool(
-            hook.get_hookimpls() and hook(pid=process.pid, argv=argv(process.pid))
+        spared = table.matches(process.pid, self._settings.may_outlive) or bool(
+            hook.get_hookimpls() and hook(pid=process.pid, argv=table.argv(process.pid))
         )
         if spared and self._board:
             self._board.post("spared", process.identity)

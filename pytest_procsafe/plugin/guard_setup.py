@@ -13,18 +13,13 @@ import pytest
 from pytest_procsafe import redact
 from pytest_procsafe.plugin import guard_settings, private
 from pytest_procsafe.plugin.guard import Guard
-from pytest_procsafe.plugin.leak_summary import LeakSummary
 from pytest_procsafe.plugin.results import results
 from pytest_procsafe.processes import (
-    aftermath,
     board,
-    describe,
-    handover,
     keeper,
     ledger,
     marks,
     subreaper,
-    survivors,
     table,
     tree,
 )
@@ -33,7 +28,8 @@ from pytest_procsafe.verdict import Verdict
 
 def switch_on(config: pytest.Config) -> None:
     settings = guard_settings.read(config)
-    nested = bool(handover.scope_owners)  # pytest.main() inside a guarded test
+    books = ledger.existing()
+    nested = bool(books and books.scope_owners)  # pytest.main() inside a guarded test
     why_portable = _find_keeper(settings.backend) if not nested else None
     config.pluginmanager.register(
         GuardedRun(config, settings, why_portable, nested), "procsafe-run"
@@ -47,7 +43,7 @@ def _find_keeper(backend: str) -> str | None:
     if obstacle := subreaper.unavailable() or _obstacle_to_forking():
         return None if sys.platform == "linux" and board.nearest() else obstacle
     try:
-        keeper.go_under_keeper(aftermath.conclude)
+        keeper.go_under_keeper()
     except OSError as error:
         return f"the keeper could not be started ({error})"
     return None
@@ -114,23 +110,22 @@ class GuardedRun:
         books.on_helper = lambda helper: notes.post("helper", helper)
         redact.listen(notes.post)
 
-    def _terms(self) -> aftermath.Terms:
-        return aftermath.Terms(
-            grace=self._settings.grace,
-            may_outlive=self._settings.may_outlive,
-            warn=self._settings.warn,
-            could_not_grade_exit=self._results.exit_code,
-            report=self._results.report_path,
+    def _terms(self) -> dict[str, Any]:
+        """The fields of `aftermath.Terms`."""
+        return {
+            "grace": self._settings.grace,
+            "may_outlive": self._settings.may_outlive,
+            "warn": self._settings.warn,
+            "could_not_grade_exit": self._results.exit_code,
+            "report": self._results.report_path,
             # Before the session, a JUnit file can only be an earlier run's.
-            junit=self._results.junit_path if self._session else None,
-        )
+            "junit": self._results.junit_path if self._session else None,
+        }
 
     def pytest_configure(self, config: pytest.Config) -> None:
-        if hasattr(config, "workerinput"):
-            if self._board:  # it is ours alone; programs that the tests start must not find it
-                os.environ.pop(board.VARIABLE, None)
-        else:
-            config.pluginmanager.register(LeakSummary(config), "procsafe-leak-summary")
+        # A worker's keeper is its alone: programs that the tests start must not find it.
+        if self._board and hasattr(config, "workerinput"):
+            os.environ.pop(board.VARIABLE, None)
 
     def pytest_report_header(self) -> str:
         return self._header
@@ -153,16 +148,23 @@ class GuardedRun:
             return
         graded = self._results.exited_could_not_grade
         try:
+            suspect = guard.books.may_hold([guard.run])
             if self._board:
-                left = survivors.now(guard.books, guard.is_the_runs)
-                self._board.post("described", describe.members(left, str(self._config.rootpath)))
+                if suspect:  # only we know their lines, and only we can call the redaction hooks
+                    self._board.post("described", guard.judge.describe_live(guard.run))
                 self._board.post("terms", self._terms())
                 self._board.post("session", "could-not-grade" if graded else "finished")
-            elif leaks := guard.judge_the_run():
-                outcome = aftermath.Aftermath(leaks, [])
-                aftermath.announce(outcome, self._terms())
-                if session := self._session:
-                    status = session.exitstatus
-                    session.exitstatus = aftermath.exit_code(outcome, self._terms(), status, graded)
+            elif suspect:
+                self._judge_without_keeper(guard, graded)
         finally:
             guard.close()
+
+    def _judge_without_keeper(self, guard: Guard, graded: bool) -> None:
+        from pytest_procsafe.processes import aftermath
+
+        outcome = aftermath.Aftermath(list(guard.judge.judge([guard.run], None).values()), [])
+        guard.judge.stop_leaks()
+        terms = aftermath.Terms(**self._terms())
+        aftermath.announce(outcome, terms)
+        if session := self._session:
+            session.exitstatus = aftermath.exit_code(outcome, terms, session.exitstatus, graded)

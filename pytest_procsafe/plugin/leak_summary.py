@@ -23,32 +23,28 @@ class LeakSummary:
         self._config = config
         self._results = results(config)
         self._leaks: list[Leak] = []
+        self._seen: set[tuple[int, int]] = set()
         self._zombies: list[dict[str, Any]] = []
         self._rows: list[dict[str, Any]] = []
         self._evidence_lines: dict[str | None, str] = {}
         self._excuse_needed: dict[str, bool] = {}
         self._results.sections |= {"leaks": self._rows, "zombies": self._zombies}
 
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if report.when == "teardown" and (notes := getattr(report, "procsafe_notes", None)):
-            failed = report.failed and hasattr(report, "procsafe_leaked")
-            self.enter(notes, report.nodeid if failed else None)
-            if line := getattr(report, "procsafe_evidence_line", None):
-                self._evidence_lines[report.nodeid] = line
-
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_testnodedown(self, node: Any) -> None:
-        if notes := getattr(node, "workeroutput", {}).pop("procsafe_notes", None):
-            self.enter(notes)
-
-    def enter(self, notes: dict[str, Any], failed_test: str | None = None) -> None:
-        """`failed_test` has a report that fails it for its leaks already."""
+    def enter(self, notes: dict[str, Any], report: pytest.TestReport | None) -> None:
+        """`report` is the one that carried the notes, if any did."""
+        failed_test = None
+        if report and report.failed and hasattr(report, "procsafe_leaked"):
+            failed_test = report.nodeid
+        if report and (line := getattr(report, "procsafe_evidence_line", None)):
+            self._evidence_lines[report.nodeid] = line
         self._zombies += notes["zombies"]
         for excuse, needed in notes["excuses"]:
             self._excuse_needed[excuse] = needed or self._excuse_needed.get(excuse, False)
         for leak in notes["leaks"]:
-            if leak in self._leaks:  # told again by a rerun
+            first = leak["processes"][0]
+            if (first["pid"], first["start"]) in self._seen:  # told again by a rerun
                 continue
+            self._seen.add((first["pid"], first["start"]))
             self._leaks.append(leak)
             self._rows += describe.report_rows(leak)
             if leak["status"] != "fail":

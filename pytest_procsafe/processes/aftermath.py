@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import shutil
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pytest_procsafe import redact, report
-from pytest_procsafe.processes import describe, marks, message, stopping, survivors, waiting
+from pytest_procsafe.processes import describe, marks, message, stopping, table, waiting
 from pytest_procsafe.processes.board import Board
 from pytest_procsafe.processes.describe import Described, Leak
 from pytest_procsafe.processes.identity import Identity, Process
-from pytest_procsafe.processes.keeper import Keeper
+from pytest_procsafe.processes.owners import DEFAULT_GRACE
 from pytest_procsafe.unpatched import os, signal
 from pytest_procsafe.verdict import Verdict
+
+if TYPE_CHECKING:
+    from pytest_procsafe.processes.keeper import Keeper
 
 # For a resource tracker, or a worker's keeper, to finish its own clean-up.
 _CLEAN_UP_SECONDS = 5.0
@@ -22,7 +25,7 @@ _CLEAN_UP_SECONDS = 5.0
 class Terms(NamedTuple):
     """The run's settings, as far as they matter after it."""
 
-    grace: float = survivors.DEFAULT_GRACE
+    grace: float = DEFAULT_GRACE
     may_outlive: tuple[str, ...] = ()
     warn: bool = False
     could_not_grade_exit: int = 2
@@ -48,11 +51,11 @@ class Aftermath(NamedTuple):
         ]
 
 
-def conclude(keeper: Keeper, board: Board, timed_out: bool, upper: Board | None = None) -> int:
+def conclude(keeper: Keeper, board: Board, timed_out: bool, upper: Board | None) -> int:
     """Returns the run's return code. An xdist worker's keeper tells `upper`, the controller's."""
     _end_workers(board)
     notes = board.notes()
-    terms = Terms(*notes.get("terms", [()])[-1])
+    terms = Terms(**notes.get("terms", [{}])[-1])
     for secret in notes.get("secret", []):
         redact.keep_secret(secret)
     returncode = keeper.returncode or 0
@@ -114,7 +117,7 @@ def _clear_up(
         return (
             process.identity in spared
             or marks.of(process.pid) == marks.MAY_OUTLIVE
-            or survivors.matches(process, terms.may_outlive)
+            or table.matches(process.pid, terms.may_outlive)
         )
 
     def left() -> list[Process]:

@@ -2,16 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from pytest_procsafe.processes import ledger
-from pytest_procsafe.processes.owners import Owner
 from pytest_procsafe.processes.resolve import ProcessLike, refuse_if_not_below_us, resolve
 
 _SCOPES = ("class", "module", "package", "session")
-
-# The last entry, put here by the guard, gives the owner that stands for a scope just now.
-scope_owners: list[Callable[[str], Owner]] = []
 
 
 def hand_over(process: ProcessLike, scope: str = "session") -> None:
@@ -22,7 +16,7 @@ def hand_over(process: ProcessLike, scope: str = "session") -> None:
     refuse_if_not_below_us(process)
     found = resolve(process)
     books = ledger.existing()
-    if found is None or not found.alive or books is None or not scope_owners:
+    if found is None or not found.alive or books is None or not books.scope_owners:
         return
     for member in books.members(lambda claim: True):
         if member.process.identity == found.identity:
@@ -33,6 +27,6 @@ def hand_over(process: ProcessLike, scope: str = "session") -> None:
                 )
             if member.claim.owner.scope != "outside":
                 site = member.claim.site if member.is_root else None
-                books.transfer(found, scope_owners[-1](scope), site)
+                books.transfer(found, books.scope_owners[-1](scope), site)
             return
     raise ValueError(f"process {found.pid} was not started by this run")

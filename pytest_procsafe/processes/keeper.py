@@ -119,14 +119,14 @@ def _keep(keeper: Keeper, release: int, result: int, keep: Callable[[Keeper], by
 
 
 def go_under_keeper(
-    conclude: Callable[[Keeper, board.Board, bool], int],
     timeout: float | None = None,
+    upper: board.Board | None = None,
     before_exit: Callable[[], None] = lambda: None,
 ) -> board.Board:
     """Split into front, keeper and runner, and return in the runner.
 
-    The keeper calls `conclude` when the runner has ended, or with True when time is up. The front
-    then calls `before_exit`, and exits with the return code that `conclude` gave.
+    When the runner has ended or time is up, the keeper sees to the `aftermath`. The front then
+    calls `before_exit`, and exits. `upper` is for an xdist worker: its controller's board.
     """
     for stream in (sys.stdout, sys.stderr):
         if stream:
@@ -146,8 +146,10 @@ def go_under_keeper(
     notes.belongs_to_this_process()
 
     def keep(keeper: Keeper) -> bytes:
+        from pytest_procsafe.processes import aftermath  # now, so the runner need not wait for it
+
         timed_out = not keeper.wait(requests, timeout)
-        return b"%d" % conclude(keeper, notes, timed_out)
+        return b"%d" % aftermath.conclude(keeper, notes, timed_out, upper)
 
     fork_runner(requests, send_result, keep)
     board.inherited = notes

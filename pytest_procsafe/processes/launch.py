@@ -5,10 +5,9 @@ from __future__ import annotations
 import shlex
 import sys
 from collections.abc import Sequence
-from functools import partial
 from typing import NoReturn
 
-from pytest_procsafe.processes import aftermath, board, keeper, stopping, tree
+from pytest_procsafe.processes import board, keeper, stopping, tree
 from pytest_procsafe.redact import command_line
 from pytest_procsafe.unpatched import os, signal
 from pytest_procsafe.verdict import Verdict
@@ -41,7 +40,7 @@ def run_worker() -> NoReturn:
     address, *argv = sys.argv[1:]
     controller = board.Board.open(address)
     front = tree.look(os.getpid())
-    notes = keeper.go_under_keeper(partial(aftermath.conclude, upper=controller))
+    notes = keeper.go_under_keeper(upper=controller)
     if controller:
         controller.post("worker", [front, tree.look(notes.keeper)])
     become(argv, notes)

@@ -29,6 +29,8 @@ class Ledger:
         self.current = self.outside
         self.on_helper: Callable[[Process], None] = lambda _: None
         self.may_outlive: Callable[[Process], bool] = lambda _: False
+        # Each guard's way to the owner that stands for a scope just now; the last is in charge.
+        self.scope_owners: list[Callable[[str], Owner]] = []
         self._latest_mark = marks.random_base()
         self._marks: dict[int, tuple[Owner, Site | None]] = {}
         self._epochs: list[int] = []

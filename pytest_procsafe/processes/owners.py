@@ -9,6 +9,8 @@ from pytest_procsafe.processes.identity import Process
 # From the narrowest to the widest. "procs" is a child of a `Procs`; "outside" is never judged.
 SCOPES = ("procs", "function", "class", "module", "package", "session", "run", "outside")
 
+DEFAULT_GRACE = 0.5  # the seconds by which a process may outlast its owner
+
 Site = tuple[str, int]  # a file, and a line in it
 
 

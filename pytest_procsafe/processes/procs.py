@@ -23,7 +23,7 @@ from pytest_procsafe.processes import (
 )
 from pytest_procsafe.processes.child import Child
 from pytest_procsafe.processes.identity import Process
-from pytest_procsafe.processes.owners import Claim
+from pytest_procsafe.processes.owners import DEFAULT_GRACE, Claim
 from pytest_procsafe.processes.resolve import ProcessLike, pid_of, resolve
 from pytest_procsafe.processes.starting import Argv, Circumstances, Path, Started, checked
 from pytest_procsafe.unpatched import os, signal
@@ -38,7 +38,7 @@ os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, setsigdef=[signal.SIGPIPE
 class Procs:
     """Owns what it starts, and stops all of it, daemons included, when it closes."""
 
-    def __init__(self, grace: float = survivors.DEFAULT_GRACE) -> None:
+    def __init__(self, grace: float = DEFAULT_GRACE) -> None:
         __tracebackhide__ = True
         if reason := table.unusable():
             could_not_grade(reason)

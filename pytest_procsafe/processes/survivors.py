@@ -4,21 +4,14 @@ from __future__ import annotations
 
 import gc
 import warnings
-from collections.abc import Callable, Iterable
-from fnmatch import fnmatchcase
+from collections.abc import Callable
 
-from pytest_procsafe.processes import table, waiting
+from pytest_procsafe.processes import waiting
 from pytest_procsafe.processes.identity import Process
 from pytest_procsafe.processes.ledger import Ledger
 from pytest_procsafe.processes.owners import Claim, Member
 
-DEFAULT_GRACE = 0.5
-
 Wanted = Callable[[Claim], bool]
-
-
-def matches(process: Process, globs: Iterable[str]) -> bool:
-    return any(fnmatchcase(" ".join(table.argv(process.pid)), glob) for glob in globs)
 
 
 def now(ledger: Ledger, wanted: Wanted) -> list[Member]:

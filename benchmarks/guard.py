@@ -1,0 +1,127 @@
+"""The guard, beside bare pytest and the usual autouse fixture around psutil."""
+
+import re
+import time
+from functools import partial
+
+from benchmarks.measure import best, crowd, heading, ms, project, row, run_pytest
+
+PSUTIL_FIXTURE = """
+import psutil, pytest
+
+@pytest.fixture(autouse=True)
+def no_leaked_processes():
+    before = set(psutil.Process().children(recursive=True))
+    yield
+    assert not set(psutil.Process().children(recursive=True)) - before
+"""
+
+# Times the tests alone: start-up and collection would only add noise to a figure per test.
+STOPWATCH = """
+import resource, subprocess, time, pytest
+
+def pytest_addoption(parser):
+    parser.addoption("--hold", type=int, default=0)
+
+starts = []
+
+def pytest_runtest_logstart():
+    starts.append(time.perf_counter())
+
+@pytest.fixture(scope="session", autouse=True)
+def held(pytestconfig):
+    children = [subprocess.Popen(["sleep", "600"]) for _ in range(pytestconfig.option.hold)]
+    yield
+    for child in children:
+        child.kill()
+        child.wait()
+
+def pytest_terminal_summary(terminalreporter):
+    each = (starts[-1] - starts[1]) / (len(starts) - 2) if len(starts) > 2 else 0
+    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    terminalreporter.write_line(f"each={each} memory={memory}")
+"""
+
+CONTENDERS = {
+    "bare": (),
+    "guard": ("-p", "procsafe"),
+    "psutil": ("-p", "psutil_fixture"),
+}
+
+
+def suite(count, body="pass"):
+    tests = "".join(f"def test_{number}(): {body}\n" for number in range(count))
+    return project(
+        {
+            "conftest.py": STOPWATCH,
+            "psutil_fixture.py": PSUTIL_FIXTURE,
+            "test_it.py": f"import subprocess\n{tests}",
+        }
+    )
+
+
+def reading(name, work):
+    return float(re.search(rf"{name}=(\S+)", work())[1])
+
+
+def per_test(label, path, *args, peer_path=None):
+    runs = {
+        name: partial(run_pytest, (name == "psutil" and peer_path) or path, *plugin, *args)
+        for name, plugin in CONTENDERS.items()
+    }
+    each = best(runs, rounds=5, measure=partial(reading, "each"))
+    guard, peer = (ms(each[name] - each["bare"]) for name in ("guard", "psutil"))
+    row(label, f"guard +{guard}, psutil fixture +{peer}, on pytest's {ms(each['bare'])}")
+
+
+def main():
+    heading("The guard: time added to each test")
+    # The peer is slow enough that a few tests measure it.
+    with suite(1000) as small, suite(10_000) as large, suite(50) as few:
+        per_test("1,000 tests that start nothing", small)
+        per_test("10,000 tests that start nothing", large, peer_path=small)
+        with crowd(1000):
+            per_test("with 1,000 other processes on the host", small, peer_path=few)
+        per_test("while a session fixture holds 50 processes", small, "--hold=50", peer_path=few)
+        memory = {
+            (path, name): reading("memory", partial(run_pytest, path, *CONTENDERS[name]))
+            for path in (small, large)
+            for name in ("bare", "guard")
+        }
+        for label, path in {"1,000": small, "10,000": large}.items():
+            added = (memory[path, "guard"] - memory[path, "bare"]) / 1024
+            row(f"peak memory at {label} tests", f"guard {added:+.1f} MB")
+    spawning = "subprocess.run(['true'])"
+    with suite(500, spawning) as path, suite(50, spawning) as few:
+        per_test("tests that each run a process", path)
+        with crowd(1000):
+            per_test("the same, with 1,000 other processes", path, peer_path=few)
+    start_up()
+    many_leaks()
+
+
+def start_up():
+    heading("The guard: a run of one test")
+    with project({"test_it.py": "def test_it(): pass\n"}) as path:
+        ways = {"bare": (), "unused": ("-p", "pytest_procsafe"), "guard": ("-p", "procsafe")}
+        took = best({name: partial(run_pytest, path, *way) for name, way in ways.items()}, 30)
+    row("bare pytest", ms(took["bare"]))
+    row("installed and unused", f"+{ms(took['unused'] - took['bare'])}")
+    added = took["guard"] - took["bare"]
+    row("with the guard", f"+{ms(added)}, {added / took['bare']:.0%}")
+
+
+def many_leaks():
+    heading("The guard: reporting and stopping many leaks")
+    for count in (200, 2000):
+        loop = f"for i in $(seq {count}); do sleep 600 & done"
+        test = f"import os, time\ndef test_it():\n    os.system({loop!r})\n    print(time.time())\n"
+        with project({"test_it.py": test}) as path:
+            output = run_pytest(path, "-p", "procsafe", "-s", expect=1)
+        took = time.time() - float(output.split()[0])
+        assert f"{count:,} processes outlived" in output
+        row(f"{count:,} leaks, from the test's end to pytest's, grace included", f"{took:.2f} s")
+
+
+if __name__ == "__main__":
+    main()
