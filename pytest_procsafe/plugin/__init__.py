@@ -1,19 +1,29 @@
-"""pytest's hooks and fixtures, one feature a module. PYTEST_DONT_REWRITE
+"""pytest's hooks and fixtures, one feature a module. PYTEST_DONT_REWRITE"""
 
-Every run imports the modules listed here, so they import the rest only when it is used.
-"""
+from importlib import import_module
+
+import pytest
 
 from pytest_procsafe.plugin import plain_imports
 
+# Every run imports these, so they import the rest only when it is used.
+_FEATURES = [
+    "results",
+    "verdicts",
+    "terminal",
+    "redaction",
+    "guard_options",
+    "evidence",
+    "scratch",
+    "procs",
+]
+
 plain_imports.install()
 
-pytest_plugins = [
-    "pytest_procsafe.plugin.results",
-    "pytest_procsafe.plugin.verdicts",
-    "pytest_procsafe.plugin.terminal",
-    "pytest_procsafe.plugin.redaction",
-    "pytest_procsafe.plugin.guard_options",
-    "pytest_procsafe.plugin.evidence",
-    "pytest_procsafe.plugin.scratch",
-    "pytest_procsafe.plugin.procs",
-]
+
+def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
+    """Not by `pytest_plugins`: for each name there, pytest searches every installed package."""
+    for feature in _FEATURES:
+        name = f"{__name__}.{feature}"
+        if not pluginmanager.has_plugin(name):
+            pluginmanager.register(import_module(name), name)

@@ -4,4 +4,6 @@ pytest refuses one module under two names. This one is only ever `procsafe`, whi
 `pytest_procsafe` and `pytest_procsafe.plugin` free for `-p` and `pytest_plugins`.
 """
 
-pytest_plugins = ["pytest_procsafe.plugin"]
+from pytest_procsafe.plugin import pytest_addhooks
+
+__all__ = ["pytest_addhooks"]

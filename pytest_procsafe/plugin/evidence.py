@@ -1,4 +1,4 @@
-"""Keeps the files of tests that did not pass, and says where. PYTEST_DONT_REWRITE"""
+"""Keeps the files of tests that did not pass, and says where."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The `scratch`, `artifacts` and `watch_files` fixtures. PYTEST_DONT_REWRITE"""
+"""The `scratch`, `artifacts` and `watch_files` fixtures."""
 
 from __future__ import annotations
 
