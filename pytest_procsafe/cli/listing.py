@@ -5,8 +5,10 @@ from __future__ import annotations
 import argparse
 import json
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 from pytest_procsafe.files import reaper, tree
@@ -17,7 +19,7 @@ from pytest_procsafe.unpatched import os
 from pytest_procsafe.verdict import Verdict
 
 _DECISIONS = ("reap", "spare", "skip")
-_QUIET_SECONDS = 0.5
+_PROGRESS_SECONDS = 0.5
 _WIDEST_ALIGNED_NAME = 60
 
 
@@ -36,16 +38,17 @@ def go_through(
 ) -> int:
     """Decide about each entry, act if told to, and print it all. Returns the exit code."""
     mount_points = {mount.point for mount in mounts()}
-    rows = []
+    rows: list[Row] = []
     interrupted = False
-    paths = _with_progress(reaper.children(parent))
+    paths = reaper.children(parent)
     try:
-        for entry in reaper.survey(paths, rule):
-            path = entry.directory.path
-            measured = worth_measuring(os.path.basename(path))
-            size = tree.size(path, mount_points) if measured else None
-            outcome = reaper.carry_out(entry, rule) if arguments.apply else entry
-            rows.append(Row(outcome, size, max(0, time.time() - entry.created)))
+        with _progress(rows, len(paths)) if sys.stderr.isatty() else nullcontext():
+            for entry in reaper.survey(paths, rule):
+                path = entry.directory.path
+                measured = worth_measuring(os.path.basename(path))
+                size = tree.size(path, mount_points) if measured else None
+                outcome = reaper.carry_out(entry, rule) if arguments.apply else entry
+                rows.append(Row(outcome, size, max(0, time.time() - entry.created)))
     except KeyboardInterrupt:
         interrupted = True
     graded = not interrupted and not any(row.entry.finding.could_not_grade for row in rows)
@@ -60,17 +63,24 @@ def go_through(
     return verdict.exit_code
 
 
-def _with_progress(paths: Sequence[str]) -> Iterator[str]:
-    if not sys.stderr.isatty():
-        yield from paths
-        return
-    due = time.monotonic() + _QUIET_SECONDS
-    for done, path in enumerate(paths):
-        if time.monotonic() >= due:
-            print(f"\r{done} of {len(paths)} entries", end="", file=sys.stderr, flush=True)
-            due = time.monotonic() + 0.1
-        yield path
-    print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+@contextmanager
+def _progress(rows: Sequence[Row], total: int) -> Iterator[None]:
+    """From a thread, since a single entry may take minutes."""
+    began, done = time.monotonic(), threading.Event()
+
+    def show() -> None:
+        while not done.wait(_PROGRESS_SECONDS):
+            line = f"{len(rows)} of {total} entries, {time.monotonic() - began:.0f} s"
+            print(f"\r{line}", end="", file=sys.stderr, flush=True)
+        print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+    thread = threading.Thread(target=show, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 def _test(entry: Entry) -> str | None:

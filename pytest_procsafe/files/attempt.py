@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pytest_procsafe.files import evidence
+from pytest_procsafe.files.directory import exists
 from pytest_procsafe.files.lease import Lease
 from pytest_procsafe.files.owned import Owned
 from pytest_procsafe.redact import escape, redact
@@ -38,7 +39,7 @@ class Attempt:
         could_not_grade(f"{reason}\nSet procsafe_artifacts to a directory that can be written.")
 
     def _place(self) -> str:
-        if self.directory is None or not os.path.isdir(self.directory):
+        if self.directory is None or not exists(self.directory):
             self.directory = self._run.new_directory(self.test)
         return self.directory
 

@@ -54,8 +54,9 @@ def _examine(path: str, status: os.stat_result, rule: Rule) -> Finding:
         descriptor = os.open(path, OPEN_FLAGS)
         try:
             finding = rule(os.path.basename(path), descriptor)
-            if finding.decision == "reap" and (holder := lock_holder(descriptor)):
-                return finding._replace(decision="spare", reason=holder)
+            unsettled = finding.decision == "reap" or finding.could_not_grade
+            if unsettled and (holder := lock_holder(descriptor)):
+                return Finding("spare", holder, owner=finding.owner)
             return finding
         finally:
             os.close(descriptor)
@@ -73,12 +74,11 @@ def in_use(name: str, surroundings: Surroundings) -> Finding | None:
     return None
 
 
-def leftover(name: str, surroundings: Surroundings) -> Finding | None:
-    """The finding for a reserved name. No test has, or still has, the path of such an entry."""
+def leftover(name: str) -> Finding | None:
+    """The finding for a reserved name. No test is ever given a path in such an entry."""
     if not RESERVED_NAME.fullmatch(name):
         return None
-    state = "half-made" if name.startswith(HALF_MADE) else "half-removed"
-    return in_use(name, surroundings) or Finding("reap", state)
+    return Finding("reap", "half-made" if name.startswith(HALF_MADE) else "half-removed")
 
 
 class OwnerIsGone:
@@ -89,7 +89,14 @@ class OwnerIsGone:
         self._younger_stay = younger_stay
 
     def __call__(self, name: str, descriptor: int) -> Finding:
-        if finding := leftover(name, self.surroundings):
+        finding = self.by_record(name, descriptor)
+        if finding.decision == "reap" and (spared := in_use(name, self.surroundings)):
+            return spared._replace(owner=finding.owner)
+        return finding
+
+    def by_record(self, name: str, descriptor: int) -> Finding:
+        """The cheap half of the rule, which looks at no other process than the owner."""
+        if finding := leftover(name):
             return finding
         try:
             owner = owner_file.read(descriptor)
@@ -99,10 +106,7 @@ class OwnerIsGone:
             return Finding("skip", "no OWNER: not ours")
         if self._younger_stay and time.time() - owner.created < self._younger_stay:
             return Finding("spare", "recent", owner=owner)
-        finding = self.about_owner(owner, descriptor)
-        if finding.decision == "reap":
-            finding = in_use(name, self.surroundings) or finding
-        return finding._replace(owner=owner)
+        return self.about_owner(owner, descriptor)._replace(owner=owner)
 
     def about_owner(self, owner: Owner, descriptor: int) -> Finding:
         if owner.is_from_here:
@@ -115,7 +119,5 @@ class OwnerIsGone:
         kind = self.surroundings.shared_file_system()
         if kind is None:
             return Finding("reap", "owner from another boot or pid namespace holds no lock")
-        if holder := lock_holder(descriptor):
-            return Finding("spare", holder)
         reason = f"its owner on {owner.host} cannot be seen from here, and {kind} may be shared"
         return Finding("spare", reason, could_not_grade=True)

@@ -29,10 +29,15 @@ def is_within(path: str, directory: str) -> bool:
     return path == directory or path.startswith(directory.rstrip("/") + "/")
 
 
+def exists(path: str) -> bool:
+    # Not os.path.exists, which tests often patch.
+    return os.access(path, os.F_OK)
+
+
 def make_private(path: str) -> None:
     """Make a directory and its missing parents, each with mode 0700."""
     missing = []
-    while not os.path.lexists(path):
+    while path.strip("/") and not exists(path):
         missing.append(path)
         path = os.path.dirname(path)
     for path in reversed(missing):

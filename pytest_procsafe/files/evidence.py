@@ -10,7 +10,7 @@ from contextlib import suppress
 from itertools import count
 
 from pytest_procsafe.files import removal, tree
-from pytest_procsafe.files.directory import Directory, make_private, write_all, write_file
+from pytest_procsafe.files.directory import Directory, exists, make_private, write_all, write_file
 from pytest_procsafe.files.owned import Owned
 from pytest_procsafe.files.owner import FILE_NAME as OWNER
 from pytest_procsafe.files.surroundings import mounts
@@ -39,7 +39,7 @@ class Run:
 
     def open(self) -> None:
         # A test may have cleaned the project since.
-        if self._owned and os.path.isdir(self.path):
+        if self._owned and exists(self.path):
             return
         self.close()
         make_private(os.path.dirname(self.path))

@@ -5,11 +5,14 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pytest_procsafe.files import require_posix
 from pytest_procsafe.redact import escape
 from pytest_procsafe.unpatched import os
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 
 @contextmanager
@@ -20,6 +23,8 @@ def owned_scratch(*, user: str | int | None = None) -> Iterator[Path]:
     """
     __tracebackhide__ = True
     require_posix("owned_scratch")
+    from pathlib import Path  # not a global, which an import under pyfakefs would leave fake
+
     from pytest_procsafe.files.lease import Lease
 
     # pytest adds the phase, as in "test_a.py::test_x (setup)".

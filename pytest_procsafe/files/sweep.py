@@ -5,10 +5,10 @@ from __future__ import annotations
 import pwd
 import re
 import shlex
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,10 +55,12 @@ class LooksLikeLitter:
     def __call__(self, name: str, descriptor: int) -> Finding:
         if not self.is_candidate(name):
             return Finding("skip", "does not match")
-        finding = leftover(name, self._surroundings) or self._judge(name, descriptor)
-        if finding.decision == "reap" and (blockers := self.census.get().blockers):
+        finding = leftover(name) or self._judge(name, descriptor)
+        if finding.decision != "reap":
+            return finding
+        if blockers := self.census.get().blockers:
             return Finding("spare", f"started meanwhile: {blockers[0]}", could_not_grade=True)
-        return finding
+        return in_use(name, self._surroundings) or finding
 
     def _judge(self, name: str, descriptor: int) -> Finding:
         path = os.path.join(self.directory, name)
@@ -72,7 +74,7 @@ class LooksLikeLitter:
             return Finding("spare", "holds the home directory")
         if is_within(self._root, path) and os.path.lexists(self._root):
             return Finding("spare", "holds the scratch root")
-        return in_use(name, self._surroundings) or Finding("reap", f"holds {sign}")
+        return Finding("reap", f"holds {sign}")
 
 
 def _homes() -> set[str]:
@@ -86,7 +88,7 @@ def take_census(running: Sequence[re.Pattern[str]]) -> Census:
     """Search every process's name and command line. Could-not-grade if any is hidden."""
     _require_all_visible()
     us = os.getpid()
-    our_words = {*table.argv(us), *sys.argv}
+    our_words = table.argv(us)
     launchers = _ancestors(us)
     checked, blockers = 0, []
     for pid in table.pids():
@@ -128,7 +130,7 @@ def _ancestors(pid: int) -> set[int]:
     return found
 
 
-def _without_sweep(argv: Sequence[str], our_words: set[str]) -> Sequence[str]:
+def _without_sweep(argv: Sequence[str], our_words: list[str]) -> Sequence[str]:
     """A launcher's command line, less the words that only pass our own on to us."""
     words = _words(argv, our_words)
     for start in range(1, len(words)):
@@ -137,14 +139,15 @@ def _without_sweep(argv: Sequence[str], our_words: set[str]) -> Sequence[str]:
     else:
         return argv
     before, end = words[: start - 1], start
-    while before and before[-1] in our_words:  # as in `python -m`
+    our_command = list(takewhile(lambda word: word != "sweep", our_words))
+    while before and before[-1] in our_command:  # as in `python -m`
         before.pop()
     while end < len(words) and words[end].strip(";&|()\n"):
         end += 1
     return [*before, *(word for word in words[start:end] if word not in our_words), *words[end:]]
 
 
-def _words(argv: Sequence[str], our_words: set[str]) -> list[str]:
+def _words(argv: Sequence[str], our_words: list[str]) -> list[str]:
     """Its arguments, with the scripts of `sh -c` that mention a sweep split as a shell would."""
     words = []
     for argument in argv:

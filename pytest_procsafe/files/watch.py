@@ -7,12 +7,15 @@ import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import translate
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pytest_procsafe.files.snapshot import Snapshot
 from pytest_procsafe.redact import escape
 from pytest_procsafe.unpatched import os
 from pytest_procsafe.verdict import require
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 _MOST_LINES = 20
 
@@ -146,6 +149,9 @@ def _without(paths: set[str], ignored: Callable[[str], bool]) -> set[str]:
 
 
 def _paths(paths: Iterable[str]) -> list[Path]:
+    # If this module is first imported under pyfakefs, a global would stay fake for good.
+    from pathlib import Path
+
     return [Path(path) for path in sorted(paths)]
 
 

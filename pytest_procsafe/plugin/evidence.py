@@ -76,6 +76,9 @@ class Evidence:
         self._name = self._name or run_name()
         return os.path.join(self.home, self._name)
 
+    def _run_exists(self) -> bool:
+        return os.access(self._run_path(), os.F_OK)
+
     def _this_run(self) -> Run:
         if self._run is None:
             from pytest_procsafe.files.evidence import Run
@@ -126,7 +129,7 @@ class Evidence:
             self._notes += said["notes"]
             # A worker's lock ends with the worker, and another run may be about to prune.
             with suppress(OSError):
-                if os.path.isdir(self._run_path()):
+                if self._run_exists():
                     self._this_run().open()
 
     @pytest.hookimpl(trylast=True)
@@ -150,12 +153,12 @@ class Evidence:
         if sys.platform != "win32":
             from pytest_procsafe.files.retention import prune
 
-            kept_any = os.path.isdir(self._run_path()) and self._this_run().finish()
+            kept_any = self._run_exists() and self._this_run().finish()
             prune(self.home, self._run_path() if kept_any else None)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         lines = self._notes
-        if self._any_failure_kept and os.path.isdir(self._run_path()):
+        if self._any_failure_kept and self._run_exists():
             lines = [_escape(f"this run's evidence is in {self._run_path()}"), *lines]
         for line in lines:
             terminalreporter.write_line(f"procsafe: {line}")

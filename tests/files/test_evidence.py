@@ -241,6 +241,8 @@ def test_fake_files_and_frozen_time_change_nothing(suite, root, owner):
             with freezegun.freeze_time("2100-01-01"):
                 yield
 
+        def test_first(): pass
+
         def test_passes(scratch, artifacts, watch_files):
             watch_files(scratch).assert_unchanged()
 
@@ -251,10 +253,40 @@ def test_fake_files_and_frozen_time_change_nothing(suite, root, owner):
         def test_last(): pass
         """,
     )
+    suite.write(
+        "test_b.py",
+        """
+        def test_afterwards(scratch, watch_files):
+            watch = watch_files(scratch)
+            (scratch / "new").write_text("real")
+            assert [path.read_text() for path in watch.changes().created] == ["real"]
+        """,
+    )
     result = suite.pytest("-p", "fakefs")
-    assert result.verdicts == {"test_passes": "pass", "test_fails": "fail", "test_last": "pass"}
+    verdicts = result.verdicts
+    assert (verdicts.pop("test_fails"), *verdicts.values()) == ("fail", *["pass"] * 4)
     assert kept(suite)[1] == {"test_fails/scratch/real": ""}
     assert set(root.iterdir()) == {hidden.entry, recent.entry}
+
+
+def test_a_failing_tests_mocks_do_not_reach_its_evidence(suite):
+    suite.write(
+        "test_a.py",
+        """
+        import os
+        def test_a(scratch, monkeypatch):
+            (scratch / "log").write_text("why")
+            for name in ("isdir", "exists", "lexists"):
+                monkeypatch.setattr(os.path, name, lambda path: False)
+            for name in ("mkdir", "rename", "scandir"):
+                monkeypatch.setattr(os, name, None)
+            assert False
+        """,
+    )
+    result = suite.pytest()
+    run, files = kept(suite)
+    assert files == {"test_a/scratch/log": "why"}
+    assert printed_places(result) == [run / "test_a.py-test_a", run]
 
 
 def test_runs_are_pruned_but_other_files_stay_and_kept_tests_are_not_collected(suite, workers):
@@ -438,6 +470,15 @@ def test_retention(tmp_path, runs, staying):
     newest_first = [finished_run(tmp_path, hours * 3600, megabytes) for hours, megabytes in runs]
     prune(str(tmp_path))
     assert set(tmp_path.iterdir()) == set(newest_first[:staying])
+
+
+def test_a_long_run_prunes_neither_itself_nor_a_newer_one(tmp_path):
+    newer, long_run, _ = (finished_run(tmp_path, hours * 3600, 70) for hours in (1, 2, 3))
+    holder = evidence.Run(str(long_run))
+    holder.open()
+    prune(str(tmp_path), current=str(long_run))
+    holder.close()
+    assert set(tmp_path.iterdir()) == {newer, long_run}
 
 
 def test_only_our_own_unlocked_runs_are_pruned(tmp_path):

@@ -4,6 +4,7 @@ import mmap
 import os
 import pty
 import re
+import select
 import signal
 import sys
 import time
@@ -110,6 +111,11 @@ def test_an_owner_from_elsewhere_is_judged_by_its_lock_on_a_local_disk(root, own
     foreign.end()
     edit_owner(foreign.entry, pid=os.getpid(), start=owner_file.this_process(None).start)
     assert only(reap(root)).decision == "reap"
+
+
+def test_a_held_lock_settles_what_a_newer_owner_file_cannot(root, owner):
+    edit_owner(owner().entry, format=2)
+    assert only(reap(root))[:3] == ("spare", "its lock is held", False)
 
 
 def test_a_reaper_that_cannot_see_the_owner_is_stopped_by_its_lock(suite, owner):
@@ -324,16 +330,22 @@ def test_the_command_makes_no_root_and_refuses_an_unsafe_one(root, suite):
     assert "is a symlink" in result.output
 
 
-def test_progress_shows_on_a_terminal_only(root, owner, monkeypatch, capsys):
+def test_progress_shows_on_a_terminal_while_one_entry_takes_long(root, owner, monkeypatch, capsys):
     owner()
-    monkeypatch.setattr(listing, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(listing, "_PROGRESS_SECONDS", 0.01)
     main(["reap"])
     assert capsys.readouterr().err == ""
     screen, terminal = pty.openpty()
+
+    def wait_until_shown(*arguments):
+        select.select([screen], [], [], 30)
+
     with open(screen, "rb", 0) as shown, open(terminal, "w") as stderr, monkeypatch.context() as m:
         m.setattr(sys, "stderr", stderr)
+        m.setattr(listing.tree, "size", wait_until_shown)
         main(["reap"])
-        assert b"0 of 1 entries" in shown.read(100)
+        print("end", file=stderr, flush=True)
+        assert shown.read(100).startswith(b"\r0 of 1 entries")
 
 
 def test_an_interrupted_command_says_what_it_had_done(root, owner, monkeypatch, capsys):
