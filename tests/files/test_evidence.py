@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
-from litter import DAY, as_ordinary_user, edit_owner, in_namespaces
+from litter import DAY, as_ordinary_user, edit_owner, in_namespaces, reachable_directory
 
 from pytest_procsafe import expect_could_not_grade
 from pytest_procsafe.files import evidence
@@ -130,20 +130,33 @@ def test_a_suite_that_uses_none_of_it_gets_no_file_and_no_import(suite, root):
     assert not (suite.path / ".procsafe").exists()
 
 
-def test_long_ids_sockets_secrets_and_our_own_writes(suite, workers, tmp_path):
+def test_a_socket_fits_whatever_the_tests_id(suite, workers):
     suite.write(
         "test_a.py",
         """
-        import socket, shutil, pytest
+        import socket, pytest
+
+        @pytest.mark.parametrize("case", ["x" * 200])
+        def test_binds(case, scratch):
+            with socket.socket(socket.AF_UNIX) as server:
+                server.bind(str(scratch / ("s" * 50)))
+        """,
+    )
+    with reachable_directory() as short:
+        assert suite.pytest(*workers, env={"PROCSAFE_ROOT": "", "TMPDIR": str(short)}).code == 0
+
+
+def test_long_ids_secrets_and_our_own_writes(suite, workers):
+    suite.write(
+        "test_a.py",
+        """
+        import shutil, pytest
         ids = ["é/" * 100 + "a", "é/" * 100 + "b", "token=CANARY", "../../up"]
 
         @pytest.mark.parametrize("case", ids)
         def test_long(case, watch_files, request):
             watch = watch_files(request.config.rootpath / "here")
             scratch, artifacts = map(request.getfixturevalue, ["scratch", "artifacts"])
-            assert len(str(scratch.relative_to(scratch.parent.parent))) <= 12
-            with socket.socket(socket.AF_UNIX) as server:
-                server.bind(f"/proc/self/cwd/{scratch.relative_to(request.config.rootpath)}/socket")
             (artifacts / "case").write_text(str(ids.index(case)))
             watch.assert_unchanged()
             shutil.rmtree(scratch)

@@ -1,5 +1,7 @@
 import os
+import resource
 import stat
+import subprocess
 
 import pytest
 from litter import (
@@ -48,8 +50,6 @@ def test_locked_directories_go_and_link_targets_are_untouched():
 
 
 def test_a_tree_deeper_than_any_path_stack_or_descriptor_limit(tmp_path):
-    import resource
-
     def check():
         resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
         os.chdir(tmp_path)
@@ -59,8 +59,12 @@ def test_a_tree_deeper_than_any_path_stack_or_descriptor_limit(tmp_path):
         os.chdir(tmp_path)
         return removal.remove(identity(tmp_path / "deep"))
 
-    assert in_child(check)
-    assert os.listdir(tmp_path) == []
+    try:
+        assert in_child(check)
+        assert os.listdir(tmp_path) == []
+    finally:
+        # Left behind, such a tree would crash the clean-up of every later pytest run.
+        subprocess.run(["rm", "-rf", "--", *tmp_path.iterdir()], check=True)
 
 
 @pytest.mark.parametrize("impostor", ["directory", "symlink"])

@@ -166,19 +166,31 @@ def test_an_unreadable_directory_is_no_pass_and_no_deletion(mode):
     as_ordinary_user(check)
 
 
-def test_files_that_vanish_during_the_walk_do_not_stop_it(tree):
+def test_directories_that_vanish_during_the_walk_do_not_stop_it(tree):
     for name in "abcd":
         (tree / "sub" / name).mkdir()
 
-    def remove_all_once_listed(name):
-        shutil.rmtree(tree / "sub", ignore_errors=True)
+    def remove_all_on_entering_one(directory):
+        if Path(directory).parent == tree / "sub":
+            shutil.rmtree(tree / "sub")
 
-    for moment in (str(tree), str(tree / "sub")):
-        (tree / "sub/x").mkdir(parents=True)
-        taken = snapshot.Snapshot([str(tree)], 100, {moment: remove_all_once_listed}.get)
-        assert str(tree / "link") in taken.entries
-        assert str(tree / "sub/x") not in taken.entries
-        assert taken.gaps == {}
+    taken = snapshot.Snapshot([str(tree)], 100, remove_all_on_entering_one)
+    assert str(tree / "link") in taken.entries
+    assert taken.gaps == {}
+
+
+def test_a_file_that_vanishes_hides_none_beside_it(tree):
+    for number in range(10):
+        (tree / "sub" / str(number)).touch()
+    gone = []
+
+    def remove_the_first(name):
+        if not gone:
+            gone.append(name)
+            (tree / "sub" / name).unlink()
+
+    taken = snapshot.Snapshot([str(tree)], 100, {str(tree / "sub"): remove_the_first}.get)
+    assert set(taken.entries) == set(map(str, [tree, *tree.rglob("*")]))
 
 
 def test_our_directories_count_only_when_named(watch_files, tree, tmp_path, monkeypatch):
