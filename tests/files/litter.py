@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -160,3 +161,14 @@ def in_namespaces(*flags):
 
 def python(source, *arguments):
     return [sys.executable, "-c", source, *map(str, arguments)]
+
+
+def printed_places(result):
+    return [Path(path) for path in re.findall(r"[Ee]vidence is (?:kept )?in (/.*)", result.output)]
+
+
+def kept(suite, home=".procsafe/artifacts"):
+    """The run's directory, and the content of each test's files in it."""
+    [run] = (suite.path / home).glob("2*")
+    files = (path for path in run.glob("*/**/*") if path.is_file())
+    return run, {str(path.relative_to(run)).split(".py-")[1]: path.read_text() for path in files}

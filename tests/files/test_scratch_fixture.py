@@ -1,0 +1,192 @@
+import os
+import time
+
+from litter import (
+    DAY,
+    edit_owner,
+    kept,
+    printed_places,
+    reachable_directory,
+)
+
+
+def test_a_suite_that_uses_none_of_it_gets_no_file_and_no_import(suite, root):
+    suite.write(
+        "test_a.py",
+        """
+        import sys
+        def test_fails(): assert False
+        def test_imports():
+            assert not {"filelock", "pytest_procsafe.files.owner"} & set(sys.modules)
+        """,
+    )
+    result = suite.pytest(guard=False)
+    assert result.verdicts == {"test_fails": "fail", "test_imports": "pass"}
+    assert not root.exists()
+    assert not (suite.path / ".procsafe").exists()
+
+
+def test_a_socket_fits_whatever_the_tests_id(suite, workers):
+    suite.write(
+        "test_a.py",
+        """
+        import socket, pytest
+
+        @pytest.mark.parametrize("case", ["x" * 200])
+        def test_binds(case, scratch):
+            with socket.socket(socket.AF_UNIX) as server:
+                server.bind(str(scratch / ("s" * 50)))
+        """,
+    )
+    with reachable_directory() as short:
+        assert suite.pytest(*workers, env={"PROCSAFE_ROOT": "", "TMPDIR": str(short)}).code == 0
+
+
+def test_long_ids_secrets_and_our_own_writes(suite, workers):
+    suite.write(
+        "test_a.py",
+        """
+        import shutil, pytest
+        ids = ["é/" * 100 + "a", "é/" * 100 + "b", "token=CANARY", "../../up"]
+
+        @pytest.mark.parametrize("case", ids)
+        def test_long(case, watch_files, request):
+            watch = watch_files(request.config.rootpath / "here")
+            scratch, artifacts = map(request.getfixturevalue, ["scratch", "artifacts"])
+            (artifacts / "case").write_text(str(ids.index(case)))
+            watch.assert_unchanged()
+            shutil.rmtree(scratch)
+            watch.assert_unchanged()
+        """,
+    )
+    suite.write("here/file", "")
+    options = ("-o", "procsafe_artifacts=here/kept")
+    result = suite.pytest(*workers, *options, env={"PROCSAFE_ROOT": "here/root"})
+    assert result.code == 0
+    files = kept(suite, "here/kept")[1]
+    assert sorted(files.values()) == ["0", "1", "2", "3"]
+    assert "CANARY" not in str(files)
+
+
+def test_a_crashed_runs_scratch_stays_for_the_next_to_see(suite, root):
+    suite.write(
+        "test_a.py",
+        """
+        import os
+        def test_crash(scratch):
+            (scratch / "log").write_text("last words")
+            os._exit(3)
+        def test_next(scratch): pass
+        """,
+    )
+    suite.pytest("-k", "crash")
+    assert suite.pytest("-k", "next").code == 0
+    assert [log.read_text() for log in root.glob("*/tmp/log")] == ["last words"]
+
+
+def test_fake_files_and_frozen_time_change_nothing(suite, root, owner):
+    hidden, dead = owner(), owner().end()
+    for each in (hidden, dead):
+        edit_owner(each.entry, pid_namespace="pid:[1]", created=time.time() - 2 * DAY)
+    recent = owner().end()
+    suite.write(
+        "test_a.py",
+        """
+        import freezegun, posix, pytest
+
+        @pytest.fixture(scope="module", autouse=True)
+        def fakes(fs_module):
+            with freezegun.freeze_time("2100-01-01"):
+                yield
+
+        def test_first(): pass
+
+        def test_passes(scratch, artifacts, watch_files):
+            watch_files(scratch).assert_unchanged()
+
+        def test_fails(scratch):
+            posix.close(posix.open(f"{scratch}/real", posix.O_CREAT))
+            assert False
+
+        def test_last(): pass
+        """,
+    )
+    suite.write(
+        "test_b.py",
+        """
+        def test_afterwards(scratch, watch_files):
+            watch = watch_files(scratch)
+            (scratch / "new").write_text("real")
+            assert [path.read_text() for path in watch.changes().created] == ["real"]
+        """,
+    )
+    result = suite.pytest("-p", "fakefs")
+    verdicts = result.verdicts
+    assert (verdicts.pop("test_fails"), *verdicts.values()) == ("fail", *["pass"] * 4)
+    assert kept(suite)[1] == {"test_fails/scratch/real": ""}
+    assert set(root.iterdir()) == {hidden.entry, recent.entry}
+
+
+def test_a_failing_tests_mocks_do_not_reach_its_evidence(suite):
+    suite.write(
+        "test_a.py",
+        """
+        import os
+        def test_a(scratch, monkeypatch):
+            (scratch / "log").write_text("why")
+            for name in ("isdir", "exists", "lexists"):
+                monkeypatch.setattr(os.path, name, lambda path: False)
+            for name in ("mkdir", "rename", "scandir"):
+                monkeypatch.setattr(os, name, None)
+            assert False
+        """,
+    )
+    result = suite.pytest()
+    run, files = kept(suite)
+    assert files == {"test_a/scratch/log": "why"}
+    assert printed_places(result) == [run / "test_a.py-test_a", run]
+
+
+def test_a_silent_run_such_as_a_controls_keeps_nothing(suite, root):
+    suite.write(
+        "test_a.py",
+        """
+        import pytest
+        from pytest_procsafe.plugin.results import results
+
+        @pytest.fixture(autouse=True)
+        def silence(pytestconfig): results(pytestconfig).silent = True
+
+        def test_a(scratch, artifacts):
+            for directory in (scratch, artifacts):
+                (directory / "file").touch()
+            assert "the end" == "reached"
+        """,
+    )
+    assert "E       AssertionError" in suite.pytest().output
+    assert os.listdir(root) == []
+    assert not (suite.path / ".procsafe").exists()
+
+
+def test_windows_gets_could_not_grade_and_no_crash(suite):
+    suite.write(
+        "test_a.py",
+        """
+        import sys, pytest
+        from pytest_procsafe import owned_scratch
+
+        @pytest.fixture(autouse=True)
+        def windows(monkeypatch): monkeypatch.setattr(sys, "platform", "win32")
+
+        def test_scratch(scratch): pass
+        def test_artifacts(artifacts): pass
+        def test_watch(watch_files): watch_files(".")
+        def test_owned():
+            with owned_scratch(): pass
+        def test_no_posix_module_was_needed():
+            assert "pytest_procsafe.files.directory" not in sys.modules
+        """,
+    )
+    verdicts = suite.pytest(guard=False).verdicts
+    assert verdicts.pop("test_no_posix_module_was_needed") == "pass"
+    assert list(verdicts.values()) == ["could-not-grade"] * 4
