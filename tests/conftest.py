@@ -1,6 +1,6 @@
 import pytest
 from hypothesis import HealthCheck, settings
-from suites import Suite
+from suites import XDIST, Suite
 
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -13,7 +13,7 @@ def suite(tmp_path):
     return Suite(tmp_path)
 
 
-@pytest.fixture(params=[(), ("-p", "xdist", "-n2")], ids=["serial", "xdist"])
+@pytest.fixture(params=[(), XDIST], ids=["serial", "xdist"])
 def workers(request):
     """Arguments for a run without xdist, then for one with it."""
     return request.param

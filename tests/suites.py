@@ -5,12 +5,39 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
+import psutil
+import pytest
+
 PYTEST = [sys.executable, "-m", "pytest"]
 PROCSAFE = [sys.executable, "-m", "pytest_procsafe"]
+
+XDIST = ("-p", "xdist", "-n2")
+# For runs that plant leaks, and for runs that must raise no alarm however loaded the machine.
+IMPATIENT = ("-o", "procsafe_grace=0.1")
+PATIENT = ("-o", "procsafe_grace=20")
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.01)
+    return result
+
+
+def as_pid_1():
+    """The prefix that runs a command in a pid namespace of its own, where we may make one."""
+    prefix = ["unshare", *(["-r"] if os.geteuid() else []), "-pf", "--mount-proc", "--kill-child"]
+    with suppress(FileNotFoundError):
+        if subprocess.run([*prefix, "true"], capture_output=True).returncode == 0:
+            return prefix
+    pytest.skip("this user cannot make a pid namespace")
 
 
 @dataclass
@@ -24,6 +51,20 @@ class Result:
     def verdicts(self):
         """Each test's verdict, by its id without the file."""
         return {row["id"].split("::", 1)[-1]: row["verdict"] for row in self.report["tests"]}
+
+    @property
+    def blamed(self):
+        """The owner of each leaked process: its fixture, else its test, else None for the run."""
+        leaks = self.report["leaks"]
+        return [
+            each["fixture"] or (each["test"] and each["test"].split("::")[-1]) for each in leaks
+        ]
+
+    def junit_results(self, name):
+        """The elements, such as `failure`, of the test cases with this name."""
+        cases = [case for case in self.junit.iter("testcase") if case.get("name") == name]
+        assert cases, name
+        return [each.tag for case in cases for each in case if not each.tag.startswith("system")]
 
 
 class Suite:
@@ -75,6 +116,39 @@ class Suite:
             **{"cwd": self.path, "stdin": subprocess.DEVNULL} | options,
         )
         return self.result(finished.returncode, finished.stdout)
+
+    @contextmanager
+    def start(self, argv, **options):
+        """In a session of its own, so that its whole group can be signalled."""
+        defaults = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.STDOUT,
+        }
+        with subprocess.Popen(
+            argv, cwd=self.path, env=self.env, start_new_session=True, **defaults | options
+        ) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    def finish(self, process):
+        output = process.communicate(timeout=120)[0]
+        return self.result(process.returncode, output)
+
+    def wait_for_file(self, name):
+        wait_for((self.path / name).exists)
+
+    def survivors(self):
+        """The live processes that work in the project, found without any code of ours."""
+        everyone = psutil.process_iter(["cwd"])
+        return [process for process in everyone if process.info["cwd"] == str(self.path.resolve())]
+
+    def use(self, *names):
+        """Copy files from tests/planted into the project."""
+        for name in names:
+            self.write(name, (Path(__file__).parent / "planted" / name).read_text())
 
     def result(self, code, output):
         text = output.decode(errors="replace")

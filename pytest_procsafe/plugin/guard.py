@@ -178,9 +178,11 @@ class Guard:
     def pytest_sessionfinish(self) -> None:
         if not self._is_passive():
             self._ended += self._ending_with_test
+            if hasattr(self._config, "workerinput") and not self._board:
+                self._ended.append(self.run)  # nobody listens to a worker after this
             self._judge_ended()
             self._stop_leaks()
-            self._notes.flush()
+            self._notes.flush(self._board)
 
     # Judging
 
@@ -197,7 +199,7 @@ class Guard:
             return
         self._ended = [owner for owner in self._ended if owner.width >= narrower_than]
         if self.books.current in owners:
-            self.books.switch(self.run)
+            self.books.switch(self._before[0] if self.run in owners else self.run)
         leaks = self.judge.judge(owners, self._item) if self.books.may_hold(owners) else {}
         for owner in owners:
             owner.ended = True

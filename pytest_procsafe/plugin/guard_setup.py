@@ -154,7 +154,7 @@ class GuardedRun:
                     self._board.post("described", guard.judge.describe_live(guard.run))
                 self._board.post("terms", self._terms())
                 self._board.post("session", "could-not-grade" if graded else "finished")
-            elif suspect:
+            elif suspect and not guard.run.ended:
                 self._judge_without_keeper(guard, graded)
         finally:
             guard.close()

@@ -9,6 +9,7 @@ import pytest
 
 from pytest_procsafe.plugin.guard_settings import GuardSettings
 from pytest_procsafe.plugin.results import set_failed
+from pytest_procsafe.processes.board import Board
 from pytest_procsafe.processes.owners import Owner
 
 if TYPE_CHECKING:
@@ -71,12 +72,14 @@ class LeakNotes:
             vars(report)["procsafe_leaked"] = True
         vars(report)["procsafe_notes"] = self._take()
 
-    def flush(self) -> None:
+    def flush(self, board: Board | None) -> None:
         """For what was found after the last report."""
-        if hasattr(self._config, "workerinput"):
-            vars(self._config)["workeroutput"]["procsafe_notes"] = self._take()
-        else:
+        if not hasattr(self._config, "workerinput"):
             self._summarise(self._take())
+        elif self.interrupted and board:  # the controller has stopped listening, its keeper has not
+            board.post("worker aftermath", [self._take()["leaks"], []])
+        else:
+            vars(self._config)["workeroutput"]["procsafe_notes"] = self._take()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if hasattr(report, "procsafe_notes") and not hasattr(self._config, "workerinput"):

@@ -69,7 +69,7 @@ class LeakSummary:
                 terminal.write_line(f"\n{evidence}")
         if paragraphs := [text for text in (*self._remarks(), self._setting_to_paste()) if text]:
             terminal.write_sep("=", "procsafe", yellow=True)
-            terminal.write_line("\n\n".join(paragraphs))
+            terminal.write_line("\n\n".join(paragraphs) + "\n")
 
     def _remarks(self) -> list[str]:
         known = [

@@ -10,10 +10,11 @@ import pytest
 def pytest_plugin_registered(plugin: object, manager: pytest.PytestPluginManager) -> None:
     for hook in manager.hook.pytest_procsafe_redact.get_hookimpls():
         if hook.plugin is plugin:
-            _install(hook.function, manager.get_plugin("pytestconfig"))
+            _install(hook.function)
 
 
-def _install(hook: Callable[..., object], config: object) -> None:
+def _install(hook: Callable[..., object]) -> None:
+    """For good: the run's own leaks are described after pytest has cleaned up."""
     from pytest_procsafe import redact
 
     def apply(text: str) -> str:
@@ -21,5 +22,3 @@ def _install(hook: Callable[..., object], config: object) -> None:
         return text if result is None else str(result)
 
     redact.add_filter(apply)
-    if isinstance(config, pytest.Config):
-        config.add_cleanup(lambda: redact.filters.remove(apply))

@@ -1,0 +1,256 @@
+"""Who is blamed, and the ways to say that a process is meant."""
+
+import pytest
+from suites import IMPATIENT, PATIENT, PROCSAFE, wait_for
+
+
+def test_a_fixture_is_named_once_and_its_tests_pass(suite, workers):
+    suite.write(
+        "test_it.py",
+        """
+        import plant, pytest
+
+        @pytest.fixture(scope="module")
+        def server():
+            plant.daemon()
+
+        @pytest.fixture
+        def client():
+            plant.child()
+
+        def test_first(server): pass
+        def test_with_client(client): pass
+        def test_last(server): pass
+        """,
+    )
+    result = suite.pytest(*IMPATIENT, *workers, *(["--dist=loadfile"] if workers else []))
+    assert sorted(result.blamed) == ["client", "server"]
+    assert result.verdicts == {
+        "test_first": "pass",
+        "test_with_client": "fail",
+        "test_last": "pass",
+    }
+    assert result.output.count("_ LEAK in fixture server _") == 1
+    assert (result.code, result.report["verdict"]) == (1, "fail")
+    assert result.junit_results("LEAK in fixture server") == ["failure"]
+
+
+def test_a_leak_does_not_hide_behind_a_wider_teardown(suite):
+    suite.write(
+        "test_it.py",
+        """
+        import plant, pytest
+
+        @pytest.fixture(scope="session")
+        def lazy():
+            yield plant.child
+            plant.end(plant.kept[0])
+
+        def test_alone(lazy):
+            lazy()
+        """,
+    )
+    assert suite.pytest(*IMPATIENT).blamed == ["test_alone"]
+
+
+def test_an_orphan_that_proves_nothing_goes_to_the_widest_live_owner(suite):
+    suite.write(
+        "test_it.py",
+        """
+        import plant, pytest
+
+        @pytest.fixture(scope="module")
+        def server():
+            process = plant.child()
+            yield
+            plant.end(process)
+
+        def test_alone():
+            plant.daemon(before=plant.DROP_MARK)
+
+        def test_beside_a_server(server):
+            plant.daemon(before=plant.DROP_MARK)
+        """,
+    )
+    result = suite.pytest(*IMPATIENT)
+    assert result.blamed == ["test_alone", "server"]
+    assert "Nothing proves whose orphan" in result.output
+
+
+@pytest.mark.parametrize("backend", ["keeper", "portable"])
+def test_the_runs_own_leak_turns_a_pass_into_a_fail(suite, workers, backend):
+    suite.write("test_it.py", "import plant\nplant.daemon()\ndef test_it(): pass")
+    result = suite.pytest(*IMPATIENT, *workers, "-o", f"procsafe_backend={backend}")
+    assert (result.code, result.report["verdict"]) == (1, "fail")
+    assert result.verdicts == {"test_it": "pass"}
+    assert result.blamed == [None] * (2 if workers else 1)
+    assert "LEAK in the run" in result.output
+    assert "failure" in result.junit_results("LEAK in the run")
+
+
+def test_the_runs_own_leak_outranks_could_not_grade(suite):
+    suite.write("test_it.py", "import plant, pytest\nplant.child()\ndef test_it(): pytest.skip()")
+    assert suite.pytest(*IMPATIENT, "-o", "procsafe_could_not_grade_exit=125").code == 1
+
+
+def test_hand_over(suite):
+    suite.write(
+        "test_a.py",
+        """
+        import atexit, subprocess, plant, pytest
+        from pytest_procsafe import hand_over
+
+        @pytest.fixture(scope="module")
+        def lazy():
+            yield
+            plant.end(plant.kept[0])
+
+        def test_to_the_module(lazy):
+            hand_over(plant.child(), scope="module")
+
+        def test_forgotten():
+            hand_over(plant.daemon(), scope="class")
+
+        def test_to_the_session():
+            global shell
+            shell = plant.child(["sh"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+            hand_over(shell)
+            atexit.register(plant.end, shell)
+
+        def test_its_later_orphans_go_with_it():
+            shell.stdin.write(b"(sleep 300 & echo $!)\\n")
+            atexit.register(plant.end, int(shell.stdout.readline()))
+
+        def test_bad_scope():
+            with pytest.raises(ValueError, match="scope must be"):
+                hand_over(shell, scope="forever")
+        """,
+    )
+    result = suite.pytest(*IMPATIENT)
+    assert list(result.verdicts.values()) == ["pass"] * 5
+    assert (result.code, result.blamed) == (1, ["test_a.py"])
+
+
+LEAKY = """
+    import plant, pytest
+
+    @pytest.fixture(scope="session")
+    def server():
+        plant.child()
+
+    @pytest.mark.parametrize("word", ["é b"])
+    def test_leaks(server, word):
+        plant.child()
+    """
+
+
+@pytest.mark.parametrize("file", ["pytest.ini", "pyproject.toml"])
+def test_warn_mode_prints_a_setting_that_works_when_pasted(suite, file):
+    (suite.path / "pytest.ini").unlink()
+    header = "[pytest]\n" if file == "pytest.ini" else "[tool.pytest.ini_options]\n"
+    suite.write(file, header)
+    suite.write("test_it.py", LEAKY)
+    warned = suite.pytest(*IMPATIENT, "--procsafe-leaks=warn")
+    assert (warned.code, warned.report["verdict"], len(warned.blamed)) == (0, "pass", 2)
+    setting = warned.output.partition(f"put this in {file}:\n\n")[2].partition("\n\n")[0]
+    suite.write(file, header + setting + "\n")
+    known = suite.pytest(*IMPATIENT)
+    assert known.code == 0
+    assert [leak["status"] for leak in known.report["leaks"]] == ["known", "known"]
+    assert "Known leaks:" in known.output
+    assert "no longer leaking" not in known.output
+
+
+def test_an_excuse_that_is_no_longer_needed_is_pointed_out(suite, workers):
+    suite.write(
+        "pytest.ini",
+        """
+        [pytest]
+        procsafe_known_leaks =
+            test_it.py::test_mended
+            test_it.py::test_sometimes
+            test_it.py::test_skipped
+        """,
+    )
+    suite.write(
+        "test_it.py",
+        """
+        import plant, pytest
+
+        def test_mended(): pass
+        def test_skipped(): pytest.skip()
+
+        @pytest.mark.parametrize("leaks", [True, False])
+        def test_sometimes(leaks):
+            if leaks:
+                plant.child()
+
+        @pytest.mark.leaves_processes(reason="old")
+        def test_marked_but_mended(): pass
+
+        @pytest.mark.leaves_processes(reason="still")
+        def test_marked(): plant.child()
+        """,
+    )
+    result = suite.pytest(*IMPATIENT, *workers)
+    assert result.code == 0
+    stale = result.output.partition("no longer leaking:\n")[2].partition("\n\n")[0].splitlines()
+    assert sorted(line.strip() for line in stale) == [
+        "test_it.py::test_mended",
+        "the leaves_processes marker on test_it.py::test_marked_but_mended",
+    ]
+
+
+@pytest.mark.parametrize("way", ["setting", "hook"])
+def test_what_may_outlive_the_run_does_with_its_descendants(suite, workers, way):
+    if way == "setting":
+        suite.write("pytest.ini", "[pytest]\nprocsafe_may_outlive = * build-daemon")
+    else:
+        hook = "def pytest_procsafe_may_outlive(argv): return argv[-1] == 'build-daemon' or None"
+        suite.write("conftest.py", hook)
+    suite.write(
+        "test_it.py",
+        """
+        import subprocess, plant
+
+        def test_it():
+            shell = ["sh", "-c", "sleep 300 & echo; wait", "build-daemon"]
+            plant.child(shell, stdout=subprocess.PIPE, stderr=subprocess.STDOUT).stdout.readline()
+        """,
+    )
+    try:
+        result = suite.run([*PROCSAFE, "run", *suite.pytest_command(*PATIENT, *workers)])
+        assert (result.code, result.blamed) == (0, [])
+        assert sorted(process.name() for process in suite.survivors()) == ["sh", "sleep"]
+    finally:
+        for process in suite.survivors():
+            process.kill()
+        wait_for(lambda: not suite.survivors())
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "procsafe_grace=soon",
+        "procsafe_grace=-1",
+        "procsafe_stop=never",
+        "procsafe_leaks=maybe",
+        "procsafe_backend=cgroup",
+        "procsafe_could_not_grade_exit=0",
+    ],
+)
+def test_a_bad_setting_is_a_usage_error_that_names_its_key(suite, setting):
+    result = suite.pytest("-o", setting)
+    assert result.code == 4
+    assert f"ERROR: {setting.partition('=')[0]}" in result.output
+
+
+def test_settings_are_read_from_toml_as_windows_saves_it(suite):
+    (suite.path / "pytest.ini").unlink()
+    (suite.path / "pyproject.toml").write_bytes(
+        b"[tool.pytest.ini_options]\r\nprocsafe_grace = 0.25\r\nprocsafe_leaks = 'warn'\r\n"
+    )
+    suite.write("test_it.py", "import plant\ndef test_it(): plant.child()")
+    result = suite.pytest()
+    assert result.code == 0
+    assert "by more than 0.25 s" in result.output

@@ -1,0 +1,56 @@
+"""What other programs put in their arguments is redacted and escaped in all that we write."""
+
+import pytest
+from suites import IMPATIENT
+
+LEAKS_SECRETS = """
+    import os, plant
+    from pytest_procsafe import keep_secret
+
+    def leak():
+        keep_secret("CANARY1")
+        environment = {**os.environ, "DB_PASSWORD": "CANARY2"}
+        plant.python("", "--token=CANARY3", "https://u:CANARY4@host", env=environment)
+        plant.python("", "CANARY1", "-pCANARY2", "--api-key", "CANARY5", "CANARY6", env=environment)
+
+    """
+ENDINGS = {
+    "a test's": "def test_it(): leak()",
+    "the run's": "leak()\n    def test_it(): pass",
+    "after a crash": "def test_it(): leak(); os._exit(1)",
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_no_secret_is_written(suite, workers, ending):
+    suite.write("test_it.py", LEAKS_SECRETS + ENDINGS[ending])
+    suite.write(
+        "conftest.py", "def pytest_procsafe_redact(text): return text.replace('CANARY6', '')"
+    )
+    result = suite.pytest(*IMPATIENT, *workers)
+    assert len(result.blamed) >= 2
+    files = [path.read_text() for path in (suite.report_path, suite.junit_path) if path.exists()]
+    assert "CANARY" not in "".join([result.output, *files])
+
+
+def test_the_keeper_knows_the_kept_secrets(suite, workers):
+    suite.write("test_it.py", LEAKS_SECRETS + ENDINGS["after a crash"])
+    commands = [leak["command"] for leak in suite.pytest(*workers).report["leaks"]]
+    assert commands[1].endswith(" *** -p*** --api-key *** CANARY6")
+
+
+def test_hostile_arguments_stay_text(suite, workers):
+    suite.write(
+        "test_it.py",
+        r"""
+        import plant
+        def test_it():
+            plant.python("", b"\xff\xfe", "\x1b[31m\x07\u202e", "]]><a>&\ufffe", "é")
+        """,
+    )
+    result = suite.pytest(*IMPATIENT, *workers)
+    expected = r"\xff\xfe \x1b[31m\x07\u202e ]]><a>&\ufffe é"
+    assert result.report["leaks"][0]["command"].endswith(expected)
+    assert "\x1b" not in result.output
+    assert "]]><a>&" in next(result.junit.iter("failure")).text
+    assert result.code == 1

@@ -1,0 +1,21 @@
+"""A plugin, to be loaded before procsafe, that takes away what $WITHOUT names."""
+
+import os
+import signal
+
+without = os.environ["WITHOUT"]
+if without == "pidfd":
+    del os.pidfd_open, signal.pidfd_send_signal
+
+from pytest_procsafe.processes import marks, psutil_table, subreaper, table  # noqa: E402
+
+if without == "children":
+    table.lists_children = lambda: False
+    table.last_pid = lambda: None
+if without in ("marks", "linux"):
+    marks.in_limit = False
+if without == "linux":
+    subreaper.unavailable = lambda: "only Linux has subreapers"
+    for name, function in vars(psutil_table).items():
+        if callable(function) and hasattr(table, name):
+            setattr(table, name, function)
