@@ -5,6 +5,7 @@ from __future__ import annotations
 import tempfile
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 from pytest_procsafe.processes import keeper, ledger, stopping, subreaper
@@ -78,6 +79,11 @@ class Isolated:
     def fileno(self) -> int:
         """Readable when it is over."""
         return self._result
+
+    def kill(self) -> None:
+        """Have the keeper end it now. `finish` is still needed."""
+        with suppress(BrokenPipeError):
+            os.write(self._lifeline, bytes([signal.SIGKILL, False]))
 
     def finish(self) -> Outcome:
         try:
