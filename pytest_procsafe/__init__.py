@@ -12,6 +12,7 @@ from pytest_procsafe.verdict import (
 )
 
 if TYPE_CHECKING:
+    from pytest_procsafe import sabotage
     from pytest_procsafe.files.scratch import owned_scratch
     from pytest_procsafe.processes.child import Child
     from pytest_procsafe.processes.handover import hand_over
@@ -33,6 +34,7 @@ __all__ = [
     "keep_secret",
     "owned_scratch",
     "require",
+    "sabotage",
 ]
 
 pytest_plugins = ["pytest_procsafe.plugin"]

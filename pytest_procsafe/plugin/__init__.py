@@ -16,6 +16,7 @@ _FEATURES = [
     "evidence",
     "scratch",
     "procs",
+    "controls",
 ]
 
 plain_imports.install()

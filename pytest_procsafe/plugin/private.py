@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import sys
+import tempfile
+from pathlib import Path
 from typing import Any
 
+import pluggy
 import pytest
+from _pytest.python import path_matches_patterns
+from _pytest.runner import runtestprotocol
 
 
 def started_from_command_line() -> bool:
@@ -32,3 +38,49 @@ def recolour(terminal: pytest.TerminalReporter) -> None:
 def write_failure(terminal: pytest.TerminalReporter, report: Any) -> None:
     """Its text, and the captured output that `--show-capture` asks for."""
     terminal._outrep_summary(report)
+
+
+def matches_python_files(path: Path, patterns: list[str]) -> bool:
+    return path_matches_patterns(path, patterns)
+
+
+def tear_everything_down(session: pytest.Session) -> None:
+    session._setupstate.teardown_exact(None)
+
+
+def run_phases(item: pytest.Item) -> None:
+    """Set-up, call and teardown of every scope, with nothing logged."""
+    runtestprotocol(item, log=False, nextitem=None)
+
+
+def fixture(item: Any, name: str) -> object:
+    return item._request.getfixturevalue(name)
+
+
+def silence(hook: pluggy.HookCaller) -> None:
+    hook._hookimpls.clear()
+
+
+def move_basetemp(config: pytest.Config, directory: Path) -> None:
+    """Otherwise a fork that is first to ask for `tmp_path` would empty `--basetemp`."""
+    if factory := getattr(config, "_tmp_path_factory", None):
+        factory._basetemp = factory._given_basetemp = directory
+
+
+def _descriptor_captures(config: pytest.Config) -> list[Any]:
+    manager = config.pluginmanager.get_plugin("capturemanager")
+    capturing = getattr(manager, "_global_capturing", None)
+    captures = (getattr(capturing, name, None) for name in ("in_", "out", "err"))
+    return [capture for capture in captures if hasattr(capture, "targetfd_save")]
+
+
+def saved_standard_streams(config: pytest.Config) -> list[int]:
+    """The descriptors in which capturing keeps the real ones."""
+    return [capture.targetfd_save for capture in _descriptor_captures(config)]
+
+
+def capture_apart(config: pytest.Config) -> None:
+    """In a fork: stop sharing the files that captured output goes to."""
+    for capture in _descriptor_captures(config):
+        with tempfile.TemporaryFile() as file:
+            os.dup2(file.fileno(), capture.tmpfile.fileno())

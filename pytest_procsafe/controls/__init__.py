@@ -1,0 +1,1 @@
+"""Positive controls: finding assertions, what is new, sabotage, judging, and the search."""

@@ -1,0 +1,53 @@
+"""Tells the project's own code from its tests and from libraries."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from types import FrameType
+
+_INSTALLED = {"site-packages", "dist-packages"}
+
+
+@cache
+def resolved(file: str) -> Path:
+    return Path(file).resolve()
+
+
+def file_of(frame: FrameType) -> Path:
+    """Bytecode cached before a checkout was moved has the old path; its module has the new."""
+    compiled = frame.f_code.co_filename
+    loaded = frame.f_globals.get("__file__")
+    same = isinstance(loaded, str) and os.path.basename(loaded) == os.path.basename(compiled)
+    return resolved(str(loaded) if same else compiled)
+
+
+class Project:
+    def __init__(self, root: Path, is_test_module: Callable[[Path], bool]) -> None:
+        self.root = root
+        self.is_test_module = cache(is_test_module)
+        self.owns = cache(self._owns)
+
+    def _owns(self, path: Path) -> bool:
+        """Whether a file is the project's: in its tree, or installed from it, as under tox."""
+        if path.suffix != ".py":
+            return False
+        for index, part in enumerate(path.parts[:-1]):
+            if part in _INSTALLED:
+                inside = Path(*path.parts[index + 1 :])
+                return any((self.root / top / inside).is_file() for top in (".", "src", "lib"))
+        standard = resolved(os.__file__).parent
+        return path.is_relative_to(self.root) and not path.is_relative_to(standard)
+
+    def shown(self, path: Path | str) -> str:
+        path = Path(path)
+        return (path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix()
+
+    def place(self, key: tuple[str, int, int]) -> str:
+        return f"{self.shown(key[0])}:{key[1]}"
+
+    def portable(self, key: tuple[str, int, int]) -> tuple[str, int, int]:
+        """The same on every xdist worker, and free of bytes that xdist cannot send."""
+        return ascii(self.shown(key[0])), key[1], key[2]

@@ -1,0 +1,181 @@
+"""A test module as its functions, each with its assertions and the controls written on it."""
+
+from __future__ import annotations
+
+import ast
+import re
+import warnings
+from bisect import bisect_right
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.util import decode_source
+from pathlib import Path
+
+from pytest_procsafe.controls.assertions import Assertion, Text, blocks_of, find
+from pytest_procsafe.controls.syntax import form, is_prose, last_name, names_in
+
+MARKER = "positive_control"
+_XUNIT_FIXTURE = re.compile(
+    r"(setup|teardown)_(module|class|method|function)"
+    r"|(setUp|tearDown)(Module|Class|TestData)?|async(SetUp|TearDown)"
+)
+
+
+class Unreadable(Exception):
+    """The file is missing, or is not Python that this interpreter can parse."""
+
+
+@dataclass(eq=False)
+class Function:
+    """A function or method. What is nested in it is part of it."""
+
+    source: Source
+    node: ast.FunctionDef | ast.AsyncFunctionDef
+    classes: tuple[ast.ClassDef, ...]
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    @property
+    def qualname(self) -> str:
+        return ".".join(node.name for node in (*self.classes, self.node))
+
+    @property
+    def first_line(self) -> int:
+        return min(node.lineno for node in (self.node, *self.node.decorator_list))
+
+    @property
+    def written(self) -> list[str]:
+        return self.source.text.lines[self.first_line - 1 : self.node.end_lineno]
+
+    @cached_property
+    def assertions(self) -> list[Assertion]:
+        callees = (getattr(node, "func", node) for node in self.node.decorator_list)
+        is_fixture = _XUNIT_FIXTURE.fullmatch(self.name) or any(
+            self.source.text.full_name(callee).endswith("fixture") for callee in callees
+        )
+        if is_fixture or self.name in self.source.sabotage_names:
+            return []
+        return find(self.node.body, self.source.text)
+
+    @cached_property
+    def body(self) -> tuple[Hashable, ...]:
+        return tuple(form(statement) for statement in self.node.body if not is_prose(statement))
+
+    @property
+    def heading(self) -> Hashable:
+        """Its parameters and its decorators, other than controls."""
+        return form(self.node.args), form(self._other_decorators)
+
+    @property
+    def _other_decorators(self) -> list[ast.expr]:
+        return [node for node in self.node.decorator_list if not self.source.is_marker(node)]
+
+    @cached_property
+    def mentions(self) -> set[str]:
+        return names_in(self.node.args, *self._other_decorators, *self.node.body)
+
+    @cached_property
+    def markers(self) -> list[ast.Call]:
+        """The controls written on it, on its classes and on its module."""
+        if not self.source.has_markers:
+            return []
+        places = [node for owner in (self.node, *self.classes) for node in owner.decorator_list]
+        names = names_in(*places) | {"pytestmark"}
+        places += [value for name in sorted(names) for value in self.source.values.get(name, ())]
+        calls = (node for place in places for node in ast.walk(place) if isinstance(node, ast.Call))
+        return [call for call in calls if self.source.is_marker(call)]
+
+
+class Source:
+    def __init__(self, path: Path, content: bytes | None = None) -> None:
+        try:
+            code = decode_source(path.read_bytes() if content is None else content)
+            with warnings.catch_warnings(action="ignore"):
+                tree = ast.parse(code, str(path))
+        except (OSError, SyntaxError, ValueError, RecursionError) as error:
+            raise Unreadable(f"{type(error).__name__}: {error}") from None
+        self.path = path
+        self.text = Text(path, code.split("\n"), {})
+        self.has_markers = MARKER in code
+        self.functions: list[Function] = []
+        # What is assigned outside functions: a marker or a helper may be used by such a name.
+        self.values: dict[str, list[ast.expr]] = {}
+        self._read(tree.body, ())
+
+    def _read(self, body: list[ast.stmt], classes: tuple[ast.ClassDef, ...]) -> None:
+        for node in body:
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+                self.functions.append(Function(self, node, classes))
+            elif isinstance(node, ast.ClassDef):
+                self._read(node.body, (*classes, node))
+            elif isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                for alias in node.names:
+                    self.text.imports[alias.asname or alias.name] = prefix + alias.name
+            elif isinstance(node, ast.Assign):
+                self.values.setdefault(last_name(node.targets[0]), []).append(node.value)
+            else:
+                for block in blocks_of(node):
+                    self._read(block, classes)
+
+    def is_marker(self, node: ast.expr) -> bool:
+        """Also by a shorter name, after `control = pytest.mark.positive_control`."""
+        name = last_name(node)
+        return MARKER in (name, *map(last_name, self.values.get(name, ())))
+
+    @cached_property
+    def sabotage_names(self) -> set[str]:
+        return {
+            last_name(marker.args[0])
+            for function in self.functions
+            for marker in function.markers
+            if marker.args and isinstance(marker.args[0], ast.Name)
+        }
+
+    @cached_property
+    def _by_line(self) -> list[Function]:
+        return sorted(self.functions, key=lambda function: function.first_line)
+
+    def function_at(self, line: int) -> Function | None:
+        index = bisect_right(self._by_line, line, key=lambda function: function.first_line)
+        found = self._by_line[index - 1] if index else None
+        return found if found and line <= (found.node.end_lineno or 0) else None
+
+    @cached_property
+    def by_name(self) -> dict[str, list[Function]]:
+        """What a name may lead to: a function, or the special methods of a class."""
+        found: dict[str, list[Function]] = {}
+        for function in self.functions:
+            special = function.classes and function.name.startswith("__")
+            name = function.classes[-1].name if special else function.name
+            found.setdefault(name, []).append(function)
+        return found
+
+
+def helpers_of(test: Function, sources: Sequence[Source]) -> list[Function]:
+    """The functions in `sources` that the test may reach, going by the names that it uses."""
+    helpers: dict[Function, None] = {}
+    seen = {test.name}
+    names = set(test.mentions)
+    while names := names - seen:
+        seen |= names
+        reached = _named(names, sources)
+        helpers.update(dict.fromkeys(reached))
+        values = (v for source in sources for name in names for v in source.values.get(name, ()))
+        names = names_in(*values).union(*(function.mentions for function in reached))
+    return sorted(helpers, key=lambda helper: (helper.source.path, helper.first_line))
+
+
+def _named(names: Iterable[str], sources: Sequence[Source]) -> list[Function]:
+    return [found for source in sources for name in names for found in source.by_name.get(name, ())]
+
+
+class Sources(dict[Path, Source]):
+    """Each file, by its resolved path, read once."""
+
+    def __missing__(self, path: Path) -> Source:
+        self[path] = Source(path)
+        return self[path]

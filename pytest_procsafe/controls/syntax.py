@@ -1,0 +1,76 @@
+"""Reduces code to its meaning, so that edits which change none compare equal."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Collection, Hashable
+
+_ASSERTING = re.compile(r"assert(?!ion|s$|s_|ed|ing|_type$|_never$)")
+_MESSAGE_KEYWORDS = {"msg", "err_msg"}
+# unittest takes the message by position too, after this many arguments.
+_ARGUMENTS_BEFORE_MESSAGE = [
+    (re.compile(r"assert(True|False|Is(Not)?None)"), 1),
+    (re.compile(r"assert(Not)?AlmostEqual"), 3),
+    (
+        re.compile(
+            r"assert((Not|Count|Dict|List|MultiLine|Sequence|Set|Tuple)?Equal|Is(Not)?"
+            r"|(Not)?(In|IsInstance|IsSubclass|HasAttr|Regex|StartsWith|EndsWith)"
+            r"|(Greater|Less)(Equal)?)"
+        ),
+        2,
+    ),
+]
+_WITHOUT_MEANING = {"ctx", "kind", "type_comment"}
+
+
+def last_name(node: ast.AST) -> str:
+    """`c` for `a.b.c` and for `a.b.c(...)`."""
+    if isinstance(node, ast.Call):
+        node = node.func
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def is_asserting(name: str) -> bool:
+    return _ASSERTING.match(name) is not None
+
+
+def names_in(*nodes: ast.AST) -> set[str]:
+    return {
+        child.arg if isinstance(child, ast.arg) else last_name(child)
+        for node in nodes
+        for child in ast.walk(node)
+        if isinstance(child, ast.Name | ast.Attribute | ast.arg)
+    }
+
+
+def form(node: object, leave_out: Collection[ast.AST] = ()) -> Hashable:
+    """The tree without layout, docstrings, assertions' messages and the nodes in `leave_out`."""
+    if isinstance(node, list):
+        return tuple(
+            form(child, leave_out) for child in node if not (is_prose(child) or child in leave_out)
+        )
+    if isinstance(node, ast.Constant):
+        return repr(node.value)  # 1, 1.0 and True are equal, but not the same
+    if isinstance(node, ast.Assert):
+        return "assert", form(node.test)
+    if isinstance(node, ast.Call) and is_asserting(last_name(node)):
+        keywords = [word for word in node.keywords if word.arg not in _MESSAGE_KEYWORDS]
+        return form(node.func), form(_without_message(node)), form(keywords)
+    if isinstance(node, ast.AST):
+        fields = (name for name in node._fields if name not in _WITHOUT_MEANING)
+        return type(node).__name__, *(form(getattr(node, name, None), leave_out) for name in fields)
+    return (node,)
+
+
+def is_prose(node: object) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+
+
+def _without_message(call: ast.Call) -> list[ast.expr]:
+    for names, count in _ARGUMENTS_BEFORE_MESSAGE:
+        if names.fullmatch(last_name(call)):
+            return call.args[:count]
+    return call.args

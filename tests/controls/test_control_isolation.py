@@ -1,0 +1,183 @@
+"""A control changes nothing outside its own processes."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+
+import psutil
+from projects import controls, verdicts, write_tests
+
+
+def test_a_hang_is_cut_off_and_leaves_no_process_scratch_or_evidence(suite):
+    write_tests(
+        suite,
+        """
+        import subprocess, time
+
+        @control(sabotage.returns("app.add", 0))
+        def test_hangs(scratch, artifacts, tmp_path):
+            if not app.add(1):
+                child = subprocess.Popen(["sleep", "60"], start_new_session=True)
+                with open("pid", "w") as file:
+                    print(child.pid, file=file)
+                for directory in (scratch, artifacts, tmp_path):
+                    (directory / "litter").touch()
+                time.sleep(60)
+            assert True
+
+        @control(sabotage.does_nothing("subprocess.Popen.kill"))
+        def test_leaks(scratch):
+            (scratch / "litter").touch()
+            child = subprocess.Popen(["sleep", "60"])
+            child.kill()
+            assert wait(child)
+
+        def wait(child):
+            try:
+                return child.wait(0.5)
+            except subprocess.TimeoutExpired:
+                return None
+        """,
+    )
+    result = suite.pytest("--procsafe-controls", "-o", "procsafe_control_timeout=3")
+    assert verdicts(result) == {"test_hangs": "could-not-grade", "test_leaks": "pass"}
+    assert "hung, and was cut off after 3 s" in controls(result)["test_hangs"]["reason"]
+    assert result.report["leaks"] == []
+    assert not psutil.pid_exists(int((suite.path / "pid").read_text()))
+    assert list(suite.path.parent.rglob("litter")) == []
+    assert list(suite.path.parent.glob("root/*")) == []
+
+
+def test_ordinary_tests_see_no_trace_and_their_fixtures_are_down(suite):
+    write_tests(
+        suite,
+        """
+        import os, pathlib, psutil
+
+        @pytest.fixture(scope="session")
+        def port():
+            os.mkdir("port")  # only one can have it
+            yield
+            os.rmdir("port")
+
+        @control(sabotage.returns("app.add", 0))
+        def test_controlled(port, tmp_path, capfd):
+            (tmp_path / "kept").touch()
+            with capfd.disabled():
+                print("printed")
+            assert app.cached(1) == 2
+
+        def test_later(port):
+            assert app.cached(1) == 2
+            assert psutil.Process().children() == []
+        """,
+    )
+    suite.write("conftest.py", "def pytest_runtest_setup(item):\n    item.function\n")
+    result = suite.pytest("--procsafe-controls", "--basetemp=base", "--pdb")
+    assert result.code == 0
+    assert verdicts(result) == {"test_controlled": "pass"}
+    assert result.output.count("printed") == 1
+    assert len(list(suite.path.glob("base/*0/kept"))) == 1
+
+
+def test_coverage_and_the_hypothesis_database_are_left_alone(suite):
+    write_tests(
+        suite,
+        """
+        import subprocess, sys
+        from hypothesis import given, settings, strategies as st
+        from hypothesis.database import DirectoryBasedExampleDatabase
+
+        @control(sabotage.returns("app.add", 0))
+        @settings(database=DirectoryBasedExampleDatabase("examples"), max_examples=5)
+        @given(st.integers(min_value=1))
+        def test_it(n):
+            if not app.add(n):
+                app.unused()
+                subprocess.run([sys.executable, "-c", "import app; app.unused()"])
+            assert app.add(n) == n
+        """,
+    )
+    suite.write(".coveragerc", "[run]\npatch = subprocess, _exit\n")
+    coverage = ["-p", "pytest_cov", "--cov=app", "--cov-report=json"]
+    result = suite.pytest("--procsafe-controls", "-p", "hypothesispytest", *coverage)
+    assert verdicts(result) == {"test_it": "pass"}
+    functions = json.loads((suite.path / "coverage.json").read_text())["files"]["app.py"][
+        "functions"
+    ]
+    assert functions["add"]["executed_lines"]
+    assert not functions["unused"]["executed_lines"]
+    assert not [path for path in suite.path.glob("examples/**/*") if path.is_file()]
+
+
+def test_reruns_and_timeouts_earn_no_credit(suite):
+    write_tests(
+        suite,
+        """
+        import subprocess
+
+        @control(sabotage.returns("app.add", 60))
+        @pytest.mark.timeout(1, func_only=True)
+        def test_timeout_within_a_check(procs):
+            child = subprocess.Popen(["sleep", str(app.add(0))])
+            procs.assert_gone(child, within=30)
+            child.wait()
+
+        @control(sabotage.returns("app.add", 5))
+        def test_blind():
+            with open("runs", "a") as file:
+                file.write("x")
+            assert app.add(1)
+        """,
+    )
+    plugins = ["-p", "timeout", "-p", "rerunfailures", "--reruns=2", "-p", "randomly"]
+    result = suite.pytest("--procsafe-controls", *plugins)
+    assert verdicts(result) == {
+        "test_timeout_within_a_check": "could-not-grade",
+        "test_blind": "fail",
+    }
+    assert (suite.path / "runs").read_text() == "xx"
+
+
+def test_controls_run_in_parallel_under_xdist(suite):
+    test = """
+def meet_{0}():
+    pathlib.Path("{0}").touch()
+    while not pathlib.Path("{1}").exists():
+        time.sleep(0.01)
+    app.add = lambda n: 0
+
+@control(meet_{0})
+def test_{0}():
+    assert app.add(1)
+"""
+    write_tests(suite, "import pathlib, time\n" + test.format("a", "b") + test.format("b", "a"))
+    result = suite.pytest("--procsafe-controls", "-p", "xdist", "-n4")
+    assert verdicts(result) == {"test_a": "pass", "test_b": "pass"}
+
+
+def test_an_interrupt_stops_the_trial(suite):
+    write_tests(
+        suite,
+        """
+        import os, time
+
+        def hang():
+            os.symlink(str(os.getpid()), "pid")
+            time.sleep(60)
+
+        @control(hang)
+        def test_it():
+            assert app.add(1)
+        """,
+    )
+    command = suite.pytest_command("--procsafe-controls", guard=False)
+    with subprocess.Popen(command, cwd=suite.path, env=suite.env) as run:
+        while not (suite.path / "pid").is_symlink() and run.poll() is None:
+            time.sleep(0.02)
+        run.send_signal(signal.SIGINT)
+    assert run.returncode == 2
+    assert not psutil.pid_exists(int(os.readlink(suite.path / "pid")))
+    assert list(suite.path.parent.glob("root/*")) == []

@@ -1,0 +1,384 @@
+"""Every row of a control's verdict table, and every kind of test that can carry a control."""
+
+import pytest
+from projects import controls, verdicts, write_tests
+
+SHOWN = """
+    import asyncio, multiprocessing, os, subprocess, sys, unittest
+    from unittest import mock
+    from hypothesis import given, strategies as st
+    from app import add
+    from test_shared import check_elsewhere
+
+    def stop_does_nothing(monkeypatch):
+        monkeypatch.setattr(app.Server, "stop", lambda self: None)
+
+    @pytest.fixture
+    def server():
+        yield app.Server()
+        assert app.add(1, 1) == 2  # the sabotage is undone by now
+
+    @pytest.mark.positive_control(stop_does_nothing)
+    def test_function_as_the_only_argument(server):
+        server.stop()
+        assert not server.alive
+
+    def stop_it(server):
+        server.alive = False
+        yield
+        server.alive = True
+
+    @control(stop_it)
+    def test_sabotage_with_a_fixture(server):
+        assert server.alive
+
+    @control(sabotage.returns("app.add", 0))
+    def test_imported_by_name(server):
+        assert add(1, 2) == 3
+
+    @control(sabotage.returns("app.add", 0))
+    def test_cache_that_the_ordinary_run_fills():
+        assert app.cached(1) == 2
+
+    @control(sabotage.returns("app.add", 0), fails=("== 2", 2), after=("== 2", 1))
+    @control(sabotage.returns("app.add", 0, call=3), fails="== 4")
+    def test_masked():
+        assert add(1, 1) == 2
+        assert add(1, 1) == 2
+        assert (
+            add(2, 2)
+            == 4
+        ), "a message"
+
+    @pytest.fixture(scope="module")
+    def greeting():
+        return subprocess.check_output(["sh", "-c", "echo ${WORD:-hello}"])
+
+    @control(sabotage.env(WORD="bye"), when="setup")
+    def test_child_of_a_wide_fixture(greeting):
+        assert greeting == b"hello\\n"
+
+    @control(sabotage.returns("app.add", 0))
+    @pytest.mark.parametrize("n", [0, 1, 2])
+    def test_one_case_is_enough(n):
+        assert app.double(n) == 2 * n
+
+    @control(sabotage.returns("app.parse", 0), fails="raises(ValueError")
+    @control(sabotage.raises("app.parse", ValueError("other")), fails="raises(ValueError")
+    @control(sabotage.does_nothing("app.old"), fails="warns")
+    def test_raises_and_warns():
+        with pytest.warns(DeprecationWarning), pytest.raises(ValueError, match="number"):
+            app.old()
+            app.parse("x")
+
+    @control(sabotage.returns("app.parse", 0))
+    def test_stored_expectation():
+        expectation = pytest.raises(ValueError)
+        with expectation:
+            app.parse("x")
+
+    @control(sabotage.does_nothing("app.notify"))
+    def test_mock():
+        callback = mock.Mock()
+        app.notify(callback)
+        callback.assert_called_once_with("done")
+
+    def check(total):
+        assert total == 3
+
+    def assert_three(total):
+        check(total)
+
+    @control(sabotage.returns("app.add", 0), fails="total == 3")
+    @control(sabotage.returns("app.add", 1), fails="assert_three")
+    def test_helper():
+        assert_three(add(1, 2))
+
+    @control(sabotage.returns("app.add", 0))
+    def test_helper_of_another_module():
+        check_elsewhere(add(1, 2))
+
+    @control(sabotage.returns("app.Server.port", 1), fails="port")
+    class TestClass:
+        def test_method(self, server):
+            assert server.port == 80
+
+        def test_that_the_marker_does_not_fit(self):
+            assert add(1) == 1
+
+    class TestUnit(unittest.TestCase):
+        def setUp(self):
+            self.assertEqual(add(1, 1), 2)
+
+        tearDown = setUp
+
+        @control(sabotage.returns("app.add", 0))
+        def test_equal(self):
+            self.assertEqual(add(1, 2), 3)
+
+        @control(sabotage.returns("app.parse", 0))
+        def test_raises(self):
+            with self.assertRaises(ValueError):
+                app.parse("x")
+
+        @control(sabotage.returns("app.add", 0))
+        def test_subtest(self):
+            for n in range(3):
+                with self.subTest(n=n):
+                    self.assertEqual(add(n), n)
+
+    class TestAsyncUnit(unittest.IsolatedAsyncioTestCase):
+        @control(sabotage.returns("app.fetch", 0))
+        async def test_fetch(self):
+            self.assertEqual(await app.fetch(1), 1)
+
+    @control(sabotage.returns("app.fetch", 0), fails="== 2", after="== 1")
+    @pytest.mark.asyncio
+    async def test_asyncio():
+        assert await app.fetch(0) + await app.fetch(1) == 1
+        assert await app.fetch(2) == 2
+
+    @control(sabotage.returns("app.add", 0), fails="== n + 1", after="add(n) == n")
+    @control(sabotage.returns("app.add", 0, call=2), fails="== n + 1")
+    @control(sabotage.returns("app.add", 0), fails="add(n) == n")
+    @given(st.integers(min_value=1))
+    def test_hypothesis(n):
+        assert add(n) == n
+        assert add(n, 1) == n + 1
+
+    @control(sabotage.does_nothing("subprocess.Popen.terminate"))
+    def test_procs(procs):
+        child = subprocess.Popen(["sleep", "60"])
+        child.terminate()
+        procs.assert_gone(child, within=0.5)
+        child.wait()
+
+    @control(sabotage.returns("app.add", 1))
+    def test_called_in_a_fork():
+        child = multiprocessing.get_context("fork").Process(target=lambda: os._exit(add(0)))
+        child.start()
+        child.join()
+        assert child.exitcode == 0
+"""
+
+
+def test_controls_show_assertions_failing_in_every_kind_of_test(suite, workers):
+    write_tests(suite, SHOWN)
+    suite.write("test_shared.py", "def check_elsewhere(total):\n    assert total > 2\n")
+    plugins = ["-p", "asyncio", "-p", "hypothesispytest"]
+    result = suite.pytest("--procsafe-controls", *plugins, *workers)
+    assert len(verdicts(result)) == SHOWN.count("control(")
+    assert set(verdicts(result).values()) == {"pass"}
+    assert result.code == 0
+    names = [case.get("name") for case in result.junit.iter("testcase")]
+    assert "test_function_as_the_only_argument[control:stop_does_nothing]" in names
+
+
+UNSHOWN = """
+    import os, pathlib, time, unittest
+
+    @control(sabotage.returns("app.add", 5))
+    def test_blind():
+        assert app.add(1, 2) > 0
+
+    @control(sabotage.returns("app.add", 5))
+    @pytest.mark.parametrize("function", [app.add, abs])
+    def test_blind_where_it_is_called(function):
+        assert function(1) > 0
+
+    @control(sabotage.does_nothing("app.add"))
+    def test_crash():
+        assert app.add(1, 2) > 0
+
+    @control(lambda: os.abort())
+    def test_dies():
+        assert app.add(1, 2) > 0
+
+    @control(sabotage.returns("app.add", 0), fails="== 4")
+    def test_another_first():
+        assert app.add(1, 2) == 3
+        assert app.add(2, 2) == 4
+
+    @control(sabotage.raises("app.add", AssertionError))
+    def test_error_from_the_sabotage():
+        assert app.add(1, 2) == 3
+
+    @control(sabotage.returns("app.add", 0))
+    def test_error_from_the_code():
+        assert app.checked(1) == 1
+
+    def boom(*args):
+        raise AssertionError
+
+    def patch_in_boom(monkeypatch):
+        monkeypatch.setattr(app, "parse", boom)
+
+    def assert_parses(text):
+        app.parse(text)
+
+    @control(patch_in_boom)
+    def test_error_below_a_helper():
+        assert_parses("1")
+
+    class TestUnit(unittest.TestCase):
+        @control(sabotage.returns("app.add", 0))
+        def test_error_in_an_argument(self):
+            self.assertEqual(app.checked(1), 1)
+
+        @control(patch_in_boom)
+        def test_error_in_the_callable(self):
+            self.assertRaises(ValueError, app.parse, "x")
+
+    @control(sabotage.raises("app.parse", KeyError))
+    def test_other_error_through_raises():
+        with pytest.raises(ValueError):
+            app.parse("x")
+
+    def broken_sabotage():
+        assert False
+
+    @control(broken_sabotage)
+    def test_broken_sabotage():
+        assert app.add(1, 2) == 3
+
+    @control(sabotage.returns("app.ad", 0))
+    def test_missing():
+        assert app.add(1, 2) == 3
+
+    @control(sabotage.returns("app.unused", 0))
+    def test_never_called():
+        assert app.add(1, 2) == 3
+
+    @control(sabotage.returns("app.add", float("nan")))
+    def test_nan():
+        assert app.add(1, 2) == app.add(2, 1)
+
+    def nan(monkeypatch):
+        monkeypatch.setattr(app, "add", lambda *args: float("nan"))
+
+    @control(nan)
+    def test_nan_by_hand():
+        total = app.add(1, 2)
+        same = total
+        assert total == same
+
+    @control(nan)
+    def test_nan_twice():
+        assert app.add(1, 2) == app.add(1, 2)
+
+    seen = []
+
+    def test_leaves_state():
+        seen.append(1)
+
+    @control(sabotage.returns("app.add", 0))
+    def test_fails_alone():
+        assert app.add(len(seen)) == 1
+
+    @control(sabotage.returns("app.add", 0))
+    def test_fails_the_second_time():
+        mark = pathlib.Path("ran")
+        is_first = not mark.exists()
+        mark.touch()
+        assert app.add(is_first)
+
+    @control(sabotage.returns("app.add", 0))
+    @pytest.mark.skip
+    def test_skipped():
+        assert app.add(1, 2) == 3
+
+    @control(sabotage.returns("app.add", 0))
+    @pytest.mark.xfail
+    def test_xfail():
+        assert app.add(1, 2) == 4
+"""
+
+NOT_ITS_OWN = "an error that none of its assertions raised"
+REASONS = {
+    "test_blind": ("fail", "blind"),
+    "test_blind_where_it_is_called": ("fail", "blind"),
+    "test_crash": ("could-not-grade", "crashed with TypeError"),
+    "test_dies": ("could-not-grade", "SIGABRT"),
+    "test_another_first": ("could-not-grade", "another assertion came first"),
+    "test_error_from_the_sabotage": ("could-not-grade", NOT_ITS_OWN),
+    "test_error_from_the_code": ("could-not-grade", "AssertionError at app.py:"),
+    "test_error_below_a_helper": ("could-not-grade", NOT_ITS_OWN),
+    "TestUnit::test_error_in_an_argument": ("could-not-grade", NOT_ITS_OWN),
+    "TestUnit::test_error_in_the_callable": ("could-not-grade", NOT_ITS_OWN),
+    "test_other_error_through_raises": ("could-not-grade", "crashed with KeyError"),
+    "test_broken_sabotage": ("could-not-grade", "the sabotage itself raised AssertionError"),
+    "test_missing": ("could-not-grade", "app.ad is missing (did you mean add?)"),
+    "test_never_called": ("could-not-grade", "app.unused was never called"),
+    "test_nan": ("could-not-grade", "unequal to itself"),
+    "test_nan_by_hand": ("could-not-grade", "unequal to itself"),
+    "test_nan_twice": ("could-not-grade", "unequal to itself"),
+    "test_fails_alone": ("could-not-grade", "even without the sabotage"),
+    "test_fails_the_second_time": ("could-not-grade", "even without the sabotage"),
+    "test_skipped": (None, "is skipped"),
+    "test_xfail": (None, "is expected to fail"),
+}
+
+
+def test_no_other_ending_earns_credit(suite):
+    write_tests(suite, UNSHOWN)
+    result = suite.pytest("--procsafe-controls")
+    found = {
+        name: (row["verdict"], REASONS[name][1] if REASONS[name][1] in row["reason"] else row)
+        for name, row in controls(result).items()
+    }
+    assert found == REASONS
+    assert result.verdicts["test_fails_the_second_time"] == "pass"
+    assert result.code == 1
+    assert len(result.junit.findall(".//failure")) == 2
+    assert len(result.junit.findall(".//error")) == len(REASONS) - 4
+
+
+WRONG_MARKERS = {
+    'fails="total == 4"': 'names no assertion. Choose from:\n  line 10: "total == 3"',
+    'fails="total"': "names 2 assertions",
+    'fails=("total", 3)': "names no assertion",
+    'fails=("total", 0)': "(piece, n) with n from 1",
+    'fail="total == 3"': "no argument fail=. The marker is positive_control(sabotage, fails",
+    'when="call"': "fails= must say which assertion is meant",
+    'fails="== 3", when="before"': 'when= must be "call" or "setup"',
+    'fails="== 3", after="gone"': "after='gone' names no assertion",
+    '"total == 3"': "it takes one sabotage",
+}
+
+
+def test_a_wrong_marker_is_an_error_in_any_run_and_offers_the_candidates(suite, workers):
+    test = """
+@control(sabotage.returns("app.add", 0), {})
+def test_{}():
+    total = app.add(1, 2)
+    assert total == 3
+    assert total > 0
+"""
+    write_tests(suite, "".join(map(test.format, WRONG_MARKERS, range(len(WRONG_MARKERS)))))
+    result = suite.pytest(*workers, guard=False)
+    assert result.code == 2
+    errors = {
+        case.get("name").partition("[")[0]: case.find("error").text
+        for case in result.junit.iter("testcase")
+        if case.find("error") is not None
+    }
+    for number, message in enumerate(WRONG_MARKERS.values()):
+        assert message in errors[f"test_{number}"]
+        assert result.verdicts[f"test_{number}"] == "pass"
+
+
+@pytest.mark.parametrize("guard", [True, False])
+def test_without_an_option_controls_are_only_counted(suite, guard):
+    write_tests(
+        suite,
+        """
+        @control(lambda: open("sabotaged", "w").close())
+        @pytest.mark.parametrize("n", [1, 2])
+        def test_it(n):
+            assert n
+        """,
+    )
+    result = suite.pytest(*(["-p", "xdist", "-n1"] if guard else []), guard=guard)
+    assert result.verdicts == {"test_it[1]": "pass", "test_it[2]": "pass"}
+    assert result.output.count("1 positive control was not run") == 1
+    assert not (suite.path / "sabotaged").exists()

@@ -1,0 +1,175 @@
+"""The gate, end to end."""
+
+import pytest
+from projects import commit, git, statuses, verdicts, write_tests
+
+OLD = """
+    def test_old():
+        assert app.add(1, 1) == 2
+
+    @control(sabotage.returns("app.add", 0))
+    def test_controlled():
+        assert app.double(2) == 4
+"""
+NEW = """
+    @control(sabotage.returns("app.add", 5))
+    def test_new():
+        assert app.add(1, 2) {}
+"""
+
+
+@pytest.fixture
+def project(suite):
+    write_tests(suite, OLD)
+    commit(suite.path)
+    return suite
+
+
+def test_the_gate_goes_red_on_a_blind_assertion_and_green_when_it_is_mended(project, workers):
+    git(project.path, "switch", "--create", "topic")
+    write_tests(project, OLD + NEW.format("> 0"))
+    commit(project.path)
+    red = project.pytest("--procsafe-gate=main", *workers)
+    assert red.code == 1
+    assert verdicts(red) == {"test_new": "fail"}
+    assert statuses(red) == {"assert app.add(1, 2) > 0": "not-shown"}
+    assert "not-shown  test_it.py:16  assert app.add(1, 2) > 0" in red.output
+
+    write_tests(project, OLD + NEW.format("== 3"))
+    green = project.pytest("--procsafe-gate=main", *workers)
+    assert green.code == 0
+    assert statuses(green) == {"assert app.add(1, 2) == 3": "shown"}
+    assert "by test_it.py::test_new[control:returns(app.add)]" in green.output
+
+
+def test_an_assertion_with_no_control_fails_with_a_marker_to_start_from(project):
+    write_tests(project, "def test_new():\n    assert app.add(1) == 1\n", "test_untracked.py")
+    result = project.pytest("--procsafe-gate=main", guard=False)
+    assert (result.code, result.report["verdict"]) == (1, "fail")
+    assert 'sabotage.returns("module.function", None), fails="app.add(1) == 1")' in result.output
+    assert "test_untracked.py:8" in result.junit.find(".//failure").text
+
+
+def test_waivers_and_skipped_tests_are_listed_and_fail_nothing(project, workers):
+    write_tests(
+        project,
+        OLD
+        + """
+    def test_waived():
+        assert app  # no-control: only an import
+
+    @pytest.mark.skip
+    def test_skipped():
+        assert 1
+
+    @pytest.mark.xfail
+    def test_xfail():
+        assert 0
+
+    @pytest.fixture
+    def checked():
+        assert 2
+    """,
+    )
+    project.write("test_m.py", "import pytest\npytest.importorskip('no')\ndef test():\n  assert 3")
+    project.write("build/test_copy.py", "def test():\n  assert 4")
+    result = project.pytest("--procsafe-gate=main", *workers)
+    assert result.code == 0
+    assert statuses(result) == {
+        "assert app": "waived",
+        "assert 1": "not-run",
+        "assert 0": "not-run",
+        "assert 3": "not-run",
+    }
+    assert "only an import" in result.output
+
+
+@pytest.mark.parametrize(
+    "selection",
+    [["-k", "old"], ["test_it.py"], ["test_new.py::test_old"], ["--ignore=test_new.py"]],
+)
+def test_an_assertion_in_a_test_that_was_not_selected_is_could_not_grade(project, selection):
+    write_tests(project, NEW.format("== 3") + "\n    def test_old(): pass", "test_new.py")
+    result = project.pytest("--procsafe-gate=main", *selection)
+    assert result.code == 2
+    assert statuses(result) == {"assert app.add(1, 2) == 3": "not-run"}
+    assert "not selected" in result.output
+
+
+def test_a_control_that_cannot_be_graded_makes_the_gate_could_not_grade(project):
+    write_tests(project, OLD + NEW.format("== 3").replace('app.add", 5', 'app.unused", 5'))
+    result = project.pytest("--procsafe-gate=main")
+    assert result.code == 2
+    assert statuses(result) == {"assert app.add(1, 2) == 3": "not-shown"}
+
+
+def test_only_new_controls_and_those_of_changed_tests_run(suite):
+    tests = """
+    def by_hand(monkeypatch):
+        monkeypatch.setattr(app, "add", lambda n: {value})
+
+    @control(by_hand)
+    def test_changed_sabotage():
+        assert app.add(1)
+
+    @control(sabotage.returns("app.add", 0))
+    def test_changed():
+        n = {value}
+        assert app.add(1)
+
+    @control(sabotage.returns("app.add", 0))
+    def test_same():  # {value}
+        assert app.add(1)
+
+    @control(sabotage.returns("app.add", {value}), fails="add")
+    @control(sabotage.returns("app.parse", 0), fails="parse")
+    def test_edited_marker():
+        assert app.add(1)
+        assert app.parse("1")
+    """
+    write_tests(suite, tests.format(value=0))
+    commit(suite.path)
+    write_tests(suite, tests.format(value=None))
+    result = suite.pytest("--procsafe-gate=main")
+    assert result.code == 0
+    assert set(verdicts(result)) == {"test_changed_sabotage", "test_changed", "test_edited_marker"}
+    assert "no new assertions" in result.output
+
+
+def test_all_asks_about_every_assertion_in_the_gates_paths(suite):
+    write_tests(suite, OLD, "gated/test_in.py")
+    write_tests(suite, "def test_out():\n    assert 1\n", "test_out.py")
+    suite.write("conftest.py", "")
+    result = suite.pytest("--procsafe-gate=all", "-o", "procsafe_gate_paths=gated")
+    assert result.code == 1
+    assert statuses(result) == {
+        "assert app.add(1, 1) == 2": "not-shown",
+        "assert app.double(2) == 4": "shown",
+    }
+    misspelt = suite.pytest("--procsafe-gate=all", "-o", "procsafe_gate_paths=gate")
+    assert misspelt.code == 4
+    assert "procsafe_gate_paths" in misspelt.output
+
+
+def test_without_a_repository_the_gate_is_could_not_grade(suite, workers):
+    write_tests(suite, OLD)
+    result = suite.pytest("--procsafe-gate=main", *workers)
+    assert result.code == 2
+    assert "no git repository" in result.output
+
+
+def test_a_project_in_a_subdirectory_of_a_worktree_with_spaces_and_accents(suite, tmp_path):
+    top = suite.path
+    suite.path = top / "my café"
+    suite.write("pytest.ini", "[pytest]\n")
+    write_tests(suite, OLD, "test_é x.py")
+    commit(top)
+    git(top, "worktree", "add", "--detach", str(tmp_path / "other tree"))
+    suite.path = tmp_path / "other tree" / "my café"
+    write_tests(suite, OLD + NEW.format("== 3"), "test_é x.py")
+    suite.write("../test_of_another_project.py", "def test():\n    assert 1\n")
+    result = suite.pytest("--procsafe-gate=main", "-p", "xdist", "-n1")
+    assert result.code == 0
+    assert [(row["at"], row["status"]) for row in result.report["assertions"]] == [
+        ("test_é x.py:16", "shown")
+    ]

@@ -1,0 +1,92 @@
+"""Reading what changed from real repositories."""
+
+import os
+
+import pytest
+from projects import commit, git
+
+from pytest_procsafe.controls import novelty
+from pytest_procsafe.controls.git import GitError
+from pytest_procsafe.controls.sources import Sources
+
+
+def add(repository, name, number):
+    with (repository / name).open("a") as file:
+        file.write(f"def test_{number}():\n    assert {number}\n")
+
+
+def new(directory, ref="main"):
+    change = novelty.since(ref, directory, Sources(), lambda path: path.name.startswith("test_"))
+    return sorted(assertion.source for assertion in change.assertions)
+
+
+@pytest.fixture
+def repository(tmp_path):
+    path = tmp_path.resolve() / "repository"
+    path.mkdir()
+    add(path, "test_a.py", 0)
+    commit(path)
+    git(path, "switch", "--create", "topic")
+    return path
+
+
+def everything_in(directory):
+    files = (path for path in directory.rglob("*") if path.is_file())
+    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
+
+
+def test_committed_staged_unstaged_and_untracked_count_and_nothing_is_written(repository):
+    add(repository, "test_a.py", 1)
+    add(repository, "test_touched.py", 2)
+    commit(repository)
+    add(repository, "test_a.py", 3)
+    git(repository, "add", "--all")
+    add(repository, "test_a.py", 4)
+    add(repository, 'test_ü "\n.py', 5)
+    os.utime(repository / "test_touched.py", (1, 1))  # `git diff` would refresh the index for it
+    before = everything_in(repository)
+    assert new(repository) == [f"assert {number}" for number in range(1, 6)]
+    assert everything_in(repository) == before
+
+
+def test_what_happened_on_the_other_branch_since_is_left_out(repository):
+    git(repository, "switch", "main")
+    (repository / "test_a.py").write_text("")
+    commit(repository)
+    git(repository, "switch", "topic")
+    assert new(repository) == []
+
+
+def test_a_file_that_was_moved_without_telling_git_is_not_new(repository):
+    (repository / "deeper").mkdir()
+    (repository / "test_a.py").rename(repository / "deeper/test_b.py")
+    assert new(repository) == []
+
+
+@pytest.mark.parametrize("ref", ["no-such", "--output=written", "--all", "-h", "", "^main", "a..b"])
+def test_an_unknown_ref_is_refused_and_never_an_option(repository, ref):
+    before = everything_in(repository)
+    with pytest.raises(GitError, match="git knows no commit"):
+        new(repository, ref)
+    assert everything_in(repository) == before
+
+
+@pytest.mark.parametrize("branches", ["--single-branch", "--no-single-branch"])
+def test_too_shallow_a_clone_is_told_how_to_fetch(repository, tmp_path, branches):
+    commit(repository)
+    git(tmp_path, "clone", "--depth=1", branches, repository.as_uri(), "clone")
+    with pytest.raises(GitError, match="fetch-depth: 0"):
+        new(tmp_path / "clone", "origin/main")
+
+
+def test_a_project_that_the_repository_ignores_cannot_be_gated(repository):
+    (repository / "__pycache__").mkdir()
+    with pytest.raises(GitError, match="ignores"):
+        new(repository / "__pycache__")
+
+
+def test_the_variables_of_a_git_hook_do_not_mislead(repository, monkeypatch):
+    (repository / "project").mkdir()
+    add(repository, "project/test_b.py", 1)
+    monkeypatch.setenv("GIT_DIR", str(repository / ".git"))
+    assert new(repository / "project") == ["assert 1"]
