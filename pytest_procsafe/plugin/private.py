@@ -84,3 +84,9 @@ def capture_apart(config: pytest.Config) -> None:
     for capture in _descriptor_captures(config):
         with tempfile.TemporaryFile() as file:
             os.dup2(file.fileno(), capture.tmpfile.fileno())
+
+
+def doctest_failures(error: BaseException | None) -> list[BaseException]:
+    """Those that pytest has gathered in `error`, if that is what it is."""
+    gathered = type(error).__name__ == "MultipleDoctestFailures"
+    return list(getattr(error, "failures", [])) if gathered else []

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import sys
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 
 import pytest
 
 from pytest_procsafe import verdict
+from pytest_procsafe.plugin import private
 from pytest_procsafe.plugin.results import printable, results, set_could_not_grade
 from pytest_procsafe.verdict import CouldNotGrade, Verdict
 
 _KEY = pytest.StashKey["Recorder"]()
+_NOT_THE_USERS = ("pytest_procsafe", "_pytest", "pluggy", "contextlib")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -35,18 +38,26 @@ def _reasons_in(error: BaseException | None) -> list[str]:
     """Empty unless could-not-grade is all that `error` amounts to."""
     if isinstance(error, CouldNotGrade):
         return [error.reason]
+    reasons = [_reasons_in(each) for each in _wrapped_in(error)]
+    return [reason for each in reasons for reason in each] if all(reasons) else []
+
+
+def _wrapped_in(error: BaseException | None) -> Sequence[BaseException]:
     if isinstance(error, BaseExceptionGroup):
-        reasons = [_reasons_in(each) for each in error.exceptions]
-        return [reason for each in reasons for reason in each] if all(reasons) else []
-    return []
+        return error.exceptions
+    doctest = sys.modules.get("doctest")
+    if doctest and isinstance(error, doctest.UnexpectedException):
+        return [error.exc_info[1]]
+    return private.doctest_failures(error)
 
 
 def _where(error: CouldNotGrade) -> str:
-    """The innermost line that does not ask to be hidden."""
+    """The user's innermost line."""
     where = ""
     step = error.__traceback__
     while step:
-        if not step.tb_frame.f_locals.get("__tracebackhide__"):
+        package = step.tb_frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in _NOT_THE_USERS and not step.tb_frame.f_locals.get("__tracebackhide__"):
             where = f"{step.tb_frame.f_code.co_filename}:{step.tb_lineno}"
         step = step.tb_next
     return where

@@ -58,7 +58,8 @@ def headline(leak: Leak) -> str:
     return f"{count(leak['processes'])} outlived {owner(leak)} by more than {leak['grace']:g} s"
 
 
-def render(leak: Leak, width: int = DEFAULT_WIDTH) -> str:
+def render(leak: Leak, terminal_width: int | None = None) -> str:
+    width = terminal_width or DEFAULT_WIDTH
     processes = leak["processes"]
     one = len(processes) == 1
     they, them, they_are = ("It", "it", "it is") if one else ("They", "them", "they are")
@@ -69,7 +70,10 @@ def render(leak: Leak, width: int = DEFAULT_WIDTH) -> str:
     if leak["status"] != "cut short":
         kind = "fixture" if leak["fixture"] else "test" if leak["test"] else leak["scope"]
         advice += " " + _FIXES[kind].format(them=them, they_are=they_are)
-    paragraphs = [headline(leak), listing(processes, width)]
+    first = headline(leak)  # whole in files, where it is read as the summary
+    if terminal_width:
+        first = textwrap.fill(first, width, break_long_words=False, break_on_hyphens=False)
+    paragraphs = [first, listing(processes, width)]
     if guessed := [str(process["pid"]) for process in processes[:SHOWN] if process["guessed"]]:
         paragraphs.append(
             _prose(

@@ -123,7 +123,7 @@ class Procs:
     def bystander(self, argv: Argv, **circumstances: Unpack[Circumstances]) -> Child:
         """Start a look-alike, which must be untouched when this `Procs` closes."""
         __tracebackhide__ = True
-        child = self.spawn(argv, **circumstances)
+        child = self.spawn(argv, stop_timeout=0, **circumstances)
 
         def check() -> None:
             __tracebackhide__ = True

@@ -88,7 +88,7 @@ def test_a_signal(suite, workers, send, number, code):
 
         def test_hangs():
             plant.daemon()
-            plant.python("signal.signal(15, signal.SIG_IGN); signal.signal(2, signal.SIG_IGN)\\nos.setsid()")
+            plant.python("signal.signal(15, signal.SIG_IGN); os.setsid()")
             plant.hang()
         """,
     )
@@ -135,7 +135,8 @@ def test_each_signal_arrives_once(suite):
             for round in range(3):
                 print(flush=True)
                 signal.sigwait([question])
-                print("got", len(list(iter(lambda: signal.sigtimedwait([counted], 0), None))), end="")
+                arrived = list(iter(lambda: signal.sigtimedwait([counted], 0), None))
+                print("got", len(arrived), end="")
                 if round == 1:
                     os.setpgid(0, 0)
             print()

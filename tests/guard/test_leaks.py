@@ -35,7 +35,7 @@ def test_each_shape_fails_its_own_test(suite, workers):
     assert f"{LEAKS} failed, 3 passed" in result.output
     assert result.junit_results("test_leak_daemon") == ["failure"]
     assert result.junit[0].get("errors") == "0"
-    leaks = {name: leak for name, leak in zip(result.blamed, result.report["leaks"], strict=True)}
+    leaks = dict(zip(result.blamed, result.report["leaks"], strict=True))
     assert (leaks["test_leak_child"]["orphan"], leaks["test_leak_daemon"]["orphan"]) == (
         False,
         True,
@@ -170,7 +170,8 @@ def test_a_leak_that_keeps_forking_is_caught_and_ended(suite, backend):
         """
         import plant
 
-        HOP = "print(flush=True); end = time.time() + 60\\nwhile time.time() < end and not os.fork(): 0\\nos._exit(0)"
+        HOP = "print(flush=True); end = time.time() + 60\\n"
+        HOP += "while time.time() < end and not os.fork(): pass\\nos._exit(0)"
         BREED = "signal.signal(15, lambda *_: [os.fork() or time.sleep(300) for _ in range(5)])"
 
         def test_hops():

@@ -152,7 +152,8 @@ def test_an_ignored_sigchld_is_inherited_by_the_tests_but_loses_no_exit_status(s
         def test_fails(): assert False
         """,
     )
-    ignore = "import os, signal, sys; signal.signal(17, signal.SIG_IGN); os.execv(sys.argv[1], sys.argv[1:])"
+    ignore = "import os, signal, sys; signal.signal(signal.SIGCHLD, signal.SIG_IGN)\n"
+    ignore += "os.execv(sys.argv[1], sys.argv[1:])"
     result = suite.run([sys.executable, "-c", ignore, *suite.pytest_command()])
     assert result.code == 1
     assert result.verdicts == {"test_inherited": "pass", "test_mask": "pass", "test_fails": "fail"}

@@ -18,8 +18,8 @@ BUILD_AND_KILL_SOME = """
         except psutil.NoSuchProcess:
             return True
 
-    @pytest.mark.parametrize("number, plan", list(enumerate(json.load(open("plans")))), ids=lambda _: "")
-    def test_tree(request, number, plan):
+    @pytest.mark.parametrize("plan", json.load(open("plans")))
+    def test_tree(request, plan):
         argv, killed = plan
         # A stopped process would get HUP when a kill orphans its group.
         root = plant.child(["nohup", *argv], stdout=subprocess.PIPE)

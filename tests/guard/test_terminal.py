@@ -1,7 +1,6 @@
 """The launched process is still pytest, or still the command, to the person at the terminal."""
 
 import shlex
-import sys
 
 import psutil
 import pytest

@@ -1,4 +1,4 @@
-"""Every `test_leak_*` leaves something running, and every `test_clean_*` only looks as if it did."""
+"""Every `test_leak_*` leaves something running, and no `test_clean_*` does."""
 
 import multiprocessing
 import os

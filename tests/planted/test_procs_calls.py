@@ -1,0 +1,263 @@
+"""Each call of `Procs`, for each verdict that it can give. A test's name begins with its verdict.
+
+These run with the guard, without it, and as a plain program.
+"""
+
+import os
+import signal
+import socket
+import sys
+from pathlib import Path
+
+import plant
+import psutil
+
+from pytest_procsafe import CouldNotGrade, Procs, Verdict, is_orphan
+
+
+def sh(script):
+    return ["sh", "-c", script]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def listen(port, before=""):
+    code = f"import os, socket, time\n{before}\ns = socket.create_server(('127.0.0.1', {port}))"
+    return [sys.executable, "-ISc", f"{code}\ntime.sleep(300)"]
+
+
+def test_pass_spawn_stops_its_whole_tree(procs):
+    child = procs.spawn(
+        sh("(env -i setsid sleep 300 & echo $!); exec sleep 300"), ready_output=r"^\d+$"
+    )
+    child.require_alive()
+    assert child.stop() == -signal.SIGTERM
+    procs.assert_gone(int(child.output), within=0)
+
+
+def test_pass_ready_port(procs):
+    port = free_port()
+    procs.spawn(listen(port, "time.sleep(0.05)"), ready_port=port)
+    socket.create_connection(("127.0.0.1", port)).close()
+
+
+def test_ungraded_ready_port_held_by_a_stranger(procs):
+    with socket.create_server(("127.0.0.1", 0)) as stranger:
+        procs.spawn(plant.NAP, ready_port=stranger.getsockname()[1], timeout=0.1)
+
+
+def test_pass_ready_path_and_callable(procs):
+    script = "sleep 0.05; touch first; sleep 0.05; touch second; exec sleep 300"
+    procs.spawn(sh(script), ready_path="first", ready=lambda: Path("second").stat())
+    assert Path("second").exists()
+
+
+def test_ungraded_ready_path_left_by_an_earlier_run(procs):
+    Path("stale").touch()
+    procs.spawn(plant.NAP, ready_path="stale", timeout=0.1)
+
+
+def test_ungraded_dead_before_ready(procs):
+    procs.spawn(sh("echo last words; exit 3"), ready_output="never", timeout=300)
+
+
+def test_ungraded_spawn_cannot_start(procs):
+    procs.spawn(["no-such-program"])
+
+
+def test_pass_daemonizes(procs):
+    port = free_port()
+    daemon = procs.spawn(
+        listen(port, "os.fork() and os._exit(0); os.setsid(); os.fork() and os._exit(0)"),
+        ready_port=port,
+        daemonizes=True,
+    )
+    daemon.require_alive()
+    assert psutil.Process(daemon.pid).net_connections()[0].laddr.port == port
+    daemon.stop()
+    procs.assert_gone(daemon, within=0)
+
+
+def test_ungraded_launcher_fails(procs):
+    procs.spawn(sh("sleep 300 & exit 1"), daemonizes=True)
+
+
+def test_ungraded_launcher_leaves_nothing(procs):
+    procs.spawn(["true"], daemonizes=True)
+
+
+def test_pass_the_leader_gets_its_signal_and_its_time_first(procs):
+    script = "trap 'sleep 0.3; kill -0 $! && exit 9' USR1; sleep 300 & echo up; wait"
+    child = procs.spawn(sh(script), ready_output="up", stop_signal=signal.SIGUSR1, stop_timeout=60)
+    assert child.stop() == 9
+
+
+def test_pass_wait(procs):
+    child = procs.spawn(sh("echo out; echo err >&2; exit 7"))
+    assert (child.wait(), child.output) == (7, "out\nerr\n")
+
+
+def test_ungraded_wait_times_out(procs):
+    procs.spawn(plant.NAP).wait(0.05)
+
+
+def test_ungraded_require_alive(procs):
+    child = procs.spawn(["true"])
+    child.wait()
+    child.require_alive()
+
+
+def test_pass_run(procs):
+    procs.run(["true"]).assert_passed()
+
+
+def test_fail_run_exits_1(procs):
+    procs.run(["false"]).assert_passed()
+
+
+def test_fail_run_leaks_a_daemon_that_holds_its_pipe(procs):
+    result = procs.run(sh("env -i setsid sleep 300 &"))
+    if [each.command for each in result.leaked] == ["sleep 300"] and result.returncode == 0:
+        procs.assert_gone(result.leaked[0], within=0)
+        result.assert_passed()
+
+
+def test_ungraded_run_exits_2(procs):
+    procs.run(sh("exit 2")).assert_passed()
+
+
+def test_ungraded_run_is_killed(procs):
+    procs.run(sh("kill -9 $$")).assert_passed()
+
+
+def test_ungraded_run_times_out(procs):
+    script = "trap '' TERM; (env -i setsid sleep 300 & echo $!); sleep 300"
+    result = procs.run(sh(script), timeout=0.2)
+    assert (result.timed_out, result.verdict) == (True, Verdict.COULD_NOT_GRADE)
+    for pid in result.stdout.split():
+        procs.assert_gone(int(pid), within=0)
+    result.assert_passed()
+
+
+def test_ungraded_run_cannot_start(procs):
+    procs.run(["true"], cwd="no-such-directory")
+
+
+def test_pass_no_leaks(procs):
+    earlier = plant.child()
+    with Procs() as later:
+        later.spawn(plant.NAP)
+        later.make_orphan(plant.NAP)
+        later.assert_no_leaks()
+    plant.end(earlier)
+
+
+def test_fail_no_leaks(procs):
+    daemon = plant.daemon()
+    try:
+        procs.assert_no_leaks()
+    finally:
+        plant.end(daemon)
+
+
+def zombie():
+    process = plant.child(["true"])
+    os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+    return process
+
+
+def test_pass_no_zombies(procs):
+    zombie().wait()
+    procs.assert_gone(procs.spawn(["true"]), within=60)
+    procs.assert_no_zombies()
+
+
+def test_fail_no_zombies(procs):
+    with zombie():
+        procs.assert_no_zombies()
+
+
+def test_pass_alive_and_gone_take_any_kind_of_process(procs):
+    process = plant.child()
+    kinds = [process, process.pid, psutil.Process(process.pid)]
+    for kind in kinds:
+        procs.assert_alive(kind)
+    process.kill()
+    for kind in kinds:
+        procs.assert_gone(kind, within=60)
+    process.wait()
+
+
+def test_fail_alive_is_not_fooled_by_a_zombie(procs):
+    with zombie() as process:
+        procs.assert_alive(process.pid)
+
+
+def test_fail_alive_is_not_fooled_by_a_reused_pid(procs):
+    process = zombie()
+    process.wait()
+    process.pid = procs.spawn(plant.NAP).pid
+    procs.assert_alive(process)
+
+
+def test_fail_gone(procs):
+    procs.assert_gone(procs.spawn(plant.NAP), within=0.01)
+
+
+def test_pass_orphans(procs):
+    child, orphan, daemon = procs.spawn(plant.NAP), procs.make_orphan(plant.NAP), plant.daemon()
+    procs.assert_orphaned(orphan)
+    assert (is_orphan(child), is_orphan(daemon), is_orphan(os.getpid())) == (False, True, False)
+    assert sorted(each.pid for each in procs.orphans()) == sorted([orphan.pid, daemon])
+    plant.end(daemon)
+
+
+def test_fail_orphaned(procs):
+    procs.assert_orphaned(procs.spawn(plant.NAP))
+
+
+def test_ungraded_make_orphan(procs):
+    procs.make_orphan(["no-such-program"])
+
+
+def test_pass_bystander(procs):
+    procs.bystander(plant.NAP)
+    procs.spawn(plant.NAP).stop()
+
+
+def test_fail_bystander_is_killed(procs):
+    os.kill(procs.bystander(plant.NAP).pid, signal.SIGTERM)
+
+
+def test_fail_bystander_is_suspended(procs):
+    pid = procs.bystander(plant.NAP).pid
+    os.kill(pid, signal.SIGSTOP)
+    os.waitid(os.P_PID, pid, os.WSTOPPED)
+
+
+def test_ungraded_bystander_exits_by_itself(procs):
+    procs.bystander(["true"]).wait()
+
+
+def test_pass_two_at_once_stop_only_their_own(procs):
+    script = sh("(env -i setsid sleep 300 & echo $!); exec sleep 300")
+    with Procs() as other:
+        theirs, ours = (each.spawn(script, ready_output=r"\d\n") for each in (other, procs))
+    procs.assert_gone(int(theirs.output), within=0)
+    procs.assert_alive(int(ours.output))
+    procs.assert_alive(ours)
+
+
+if __name__ == "__main__":
+    for name, test in [(name, each) for name, each in globals().items() if name[:5] == "test_"]:
+        try:
+            with Procs(grace=0.1) as opened:
+                test(opened)
+            print(name, "pass")
+        except AssertionError:
+            print(name, "fail")
+        except CouldNotGrade:
+            print(name, "could-not-grade")

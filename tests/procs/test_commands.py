@@ -1,0 +1,110 @@
+"""`procsafe run` and `procsafe doctor`. The terminal's promises are in guard/test_terminal.py."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+from suites import PROCSAFE, wait_for
+
+
+def run(suite, *arguments, **options):
+    result = suite.run([*PROCSAFE, "run", *arguments], **options)
+    assert suite.survivors() == []
+    return result
+
+
+@pytest.mark.parametrize(
+    ("script", "code", "said"),
+    [
+        ("exit 0", 0, ""),
+        ("exit 42", 42, ""),
+        ("kill -USR1 $$", -signal.SIGUSR1, ""),
+        ("sleep 0.01 &", 0, ""),
+        ("env -i setsid sleep 300 &", 1, "1 process outlived the command"),
+        ("sleep 300 & exit 3", 3, "1 process outlived the command"),
+    ],
+)
+def test_it_exits_as_the_command_did_unless_that_hides_a_leak(suite, script, code, said):
+    result = run(suite, "--", "sh", "-c", script)
+    assert (result.code, said in result.output, bool(result.output)) == (code, True, bool(said))
+
+
+def test_a_timeout_takes_the_whole_tree(suite):
+    script = "trap '' TERM; setsid sleep 300 & sleep 300"
+    result = run(suite, "--timeout=0.2", "--", "sh", "-c", script)
+    assert result.code == 2
+    assert "could-not-grade: the command timed out" in result.output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["no-such-program"], "cannot start no-such-program: No such file"),
+        ([""], "cannot start"),
+        (["--"], "no command was given"),
+        (["--timeout=nan", "true"], "invalid seconds value"),
+    ],
+)
+def test_what_cannot_start_exits_2(suite, arguments, said):
+    result = run(suite, *arguments)
+    assert (result.code, said in result.output) == (2, True)
+
+
+def test_arguments_input_and_default_signals_reach_the_command(suite):
+    script = 'cat; echo "$@"; yes | head -1'
+    result = run(
+        suite, "--", "sh", "-c", script, "sh", "--", "--timeout", "a  b", stdin=None, input=b"in "
+    )
+    assert result.output == "in -- --timeout a  b\ny\n"
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["pid", "group"])
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGTERM, 7), (signal.SIGKILL, -9)])
+def test_signals(suite, send, number, code):
+    script = "trap 'exit 7' TERM; setsid sh -c 'touch started; exec sleep 300' & wait"
+    with suite.start([*PROCSAFE, "run", "sh", "-c", script]) as process:
+        suite.wait_for_file("started")
+        send(process.pid, number)
+        assert suite.finish(process).code == code
+    wait_for(lambda: not suite.survivors())
+
+
+def test_scratch_is_an_owned_tmpdir_that_goes_afterwards(suite):
+    result = run(
+        suite, "--scratch", "sh", "-c", 'touch "$TMPDIR/x"; echo "$TMPDIR"; ls "$TMPDIR/.."'
+    )
+    path, *beside = result.output.split()
+    assert (result.code, "OWNER" in beside) == (0, True)
+    assert list(Path(path).parent.parent.iterdir()) == []
+
+
+def test_doctor_catches_every_fault_and_cleans_up(suite):
+    result = suite.run([*PROCSAFE, "doctor"])
+    assert (result.code, result.output.count("  caught  ")) == (0, 5)
+    assert list(Path(suite.env["PROCSAFE_ROOT"]).iterdir()) == []
+
+
+def test_doctor_says_what_the_host_lacks(suite):
+    suite.use("deny.py")
+    result = suite.run(
+        [sys.executable, "deny.py", "EPERM", "pidfd_open,prctl", *PROCSAFE, "doctor"]
+    )
+    assert "LACKS  subreapers: prctl was refused" in result.output
+    assert "LACKS  pidfds" in result.output
+    assert (result.code, "by the portable backend" in result.output) == (0, True)
+
+
+def test_doctor_goes_red_when_a_detector_is_broken(suite):
+    suite.write(
+        "blind.py",
+        """
+        from pytest_procsafe.cli import main
+        from pytest_procsafe.files import watch
+        watch.Watch.changes = lambda self: watch.Changes([], [], [], [])
+        raise SystemExit(main(["doctor"]))
+        """,
+    )
+    result = suite.run([sys.executable, "blind.py"])
+    assert (result.code, "MISSED  a stray write" in result.output) == (1, True)

@@ -1,0 +1,81 @@
+import shutil
+from pathlib import Path
+
+import psutil
+import pytest
+from suites import IMPATIENT, XDIST, wait_for
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+@pytest.fixture
+def suite(suite):
+    yield suite
+    wait_for(lambda: not suite.survivors())
+
+
+def test_the_readmes_example_catches_one_daemon_and_exits_0(suite):
+    shutil.copytree(EXAMPLES, suite.path, dirs_exist_ok=True)
+    result = suite.pytest("--procsafe-leaks=warn", "-rP")
+    assert (result.code, result.blamed) == (0, ["test_forgets_its_daemon"])
+    assert list(result.verdicts.values()) == ["pass"] * 10
+    assert "ProcessTree(children=(ProcessTree(),))" in result.output
+
+
+@pytest.fixture(params=["worker", "run"])
+def consumer(request, suite, scratch):
+    """Runs the consumer project under xdist, with a server for each worker or for the run."""
+    if not shutil.which("redis-server"):
+        pytest.skip("redis-server is not installed")
+    shutil.copytree(EXAMPLES / "redis_consumer", suite.path, dirs_exist_ok=True)
+    shutil.copy(EXAMPLES / "redis_fixtures" / "example_redis_fixtures.py", suite.path)
+    suite.env["PROCSAFE_ROOT"] = str(scratch)  # short, for the socket
+    options = ["-p", "example_redis_fixtures", f"--redis-per={request.param}", *XDIST]
+    return suite.pytest_command(*options, *IMPATIENT)
+
+
+SAY_PID = """
+    import os, time, psutil, pytest
+
+    def server_pid(redis):
+        everyone = psutil.process_iter(["cwd"])
+        return next(each.pid for each in everyone if each.info["cwd"] == str(redis.directory))
+
+    @pytest.mark.parametrize("n", range(2))
+    def test_it(redis, n):
+        open(f"pid-{server_pid(redis)}", "w").close()
+        """
+
+
+def server_pids(suite):
+    return [int(path.name.removeprefix("pid-")) for path in suite.path.glob("pid-*")]
+
+
+def test_how_many_servers_there_are(suite, consumer):
+    suite.write("test_it.py", SAY_PID)
+    result = suite.run([*consumer, "--dist=each"])
+    assert (result.code, len(result.verdicts)) == (0, 6)
+    assert len(server_pids(suite)) == (1 if "--redis-per=run" in consumer else 2)
+    assert not any(map(psutil.pid_exists, server_pids(suite)))
+
+
+def test_a_missing_server_is_could_not_grade(suite, consumer):
+    result = suite.run(consumer, env={"PATH": str(suite.path)})
+    assert (result.code, list(result.verdicts.values())) == (2, ["could-not-grade"] * 4)
+    assert all("cannot start redis-server" in row["reason"] for row in result.report["tests"])
+
+
+def test_a_server_that_dies_is_could_not_grade_with_its_log(suite, consumer):
+    suite.write("test_it.py", "def test_it(redis): assert redis('SHUTDOWN') == 'anything'")
+    result = suite.run([*consumer, "test_it.py"])
+    assert (result.code, result.verdicts) == (2, {"test_it": "could-not-grade"})
+    assert "User requested shutdown" in result.report["tests"][0]["reason"]
+
+
+def test_killing_pytest_leaves_no_server(suite, consumer):
+    suite.write("test_it.py", SAY_PID + "time.sleep(300)")
+    with suite.start([*consumer, "test_it.py"]) as process:
+        wait_for(lambda: server_pids(suite))
+        process.kill()
+        suite.finish(process)
+    wait_for(lambda: not any(map(psutil.pid_exists, server_pids(suite))))

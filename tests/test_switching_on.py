@@ -1,0 +1,133 @@
+"""Installed, switched on, called from a program, or loaded by another package."""
+
+import os
+import sys
+
+import pytest
+from suites import IMPATIENT, PROCSAFE, PYTEST
+
+AUTOLOAD = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "", "PYTHONWARNINGS": "ignore"}
+LEAKS = "import plant\ndef test_it(): plant.daemon()"
+
+
+@pytest.fixture
+def suite(suite):
+    suite.use("plant.py")
+    return suite
+
+
+def test_installed_and_unused_there_is_no_fork_no_file_and_no_heavy_import(suite):
+    suite.write(
+        "test_it.py",
+        """
+        import os, sys
+        def test_it(pytestconfig):
+            assert pytestconfig.pluginmanager.has_plugin("procsafe")
+            assert os.getppid() == int(os.environ["CALLER"])
+            heavy = ("psutil", "filelock", "pytest_procsafe.processes", "pytest_procsafe.controls")
+            assert not [name for name in heavy if name in sys.modules]
+        """,
+    )
+    others = ["xdist", "xdist.looponfail", "hypothesispytest", "cacheprovider"]
+    command = [*PYTEST, *(f"-pno:{name}" for name in others)]
+    before = set(suite.path.parent.rglob("*"))
+    environment = AUTOLOAD | {"CALLER": str(os.getpid()), "PYTHONDONTWRITEBYTECODE": "1"}
+    assert suite.run(command, env=environment).code == 0
+    assert set(suite.path.parent.rglob("*")) == before
+
+
+@pytest.mark.parametrize("way", ["option", "addopts", "variable"])
+def test_the_ways_to_switch_the_guard_on(suite, way):
+    suite.write("test_it.py", LEAKS)
+    suite.write("pytest.ini", "[pytest]\naddopts = -p procsafe" if way == "addopts" else "[pytest]")
+    option = ["-pprocsafe"] if way == "option" else []
+    variable = {"PYTEST_ADDOPTS": "-p procsafe"} if way == "variable" else {}
+    script = os.path.join(os.path.dirname(sys.executable), "pytest")
+    result = suite.run([script, *IMPATIENT, *option], env=AUTOLOAD | variable)
+    assert result.code == 1
+    assert "keeper backend" in result.output
+
+
+@pytest.mark.parametrize("env", [AUTOLOAD, {}], ids=["autoload", "none"])
+def test_pytest_plugins_gives_the_fixtures_but_not_the_guard(suite, env):
+    suite.write("conftest.py", "import pytest_procsafe\npytest_plugins = ['pytest_procsafe']")
+    suite.write("test_it.py", "def test_it(procs, scratch): procs.run(['true']).assert_passed()")
+    result = suite.run([*PYTEST, "-Werror::pytest.PytestAssertRewriteWarning"], env=env)
+    assert result.code == 0
+    assert "guard on" not in result.output
+
+
+@pytest.mark.parametrize(
+    ("prefix", "backend"),
+    [
+        ([], "portable"),
+        ([*PROCSAFE, "run", "--"], "keeper"),
+        ([*PROCSAFE, "run", "--", "sh", "-c", '"$@"; exit', "sh"], "keeper"),
+    ],
+    ids=["alone", "procsafe run", "procsafe run and a shell"],
+)
+def test_pytest_main_returns_once_and_spares_the_programs_own_processes(suite, prefix, backend):
+    suite.write("test_it.py", LEAKS)
+    suite.write(
+        "program.py",
+        """
+        import os, resource, sys, plant, pytest
+        child, daemon, before = plant.child(), plant.daemon(), (os.getpid(), resource.getrlimit(10))
+        code = pytest.main(sys.argv[1:])
+        same = before == (os.getpid(), resource.getrlimit(10))
+        same &= "PROCSAFE_MARKS" not in os.environ
+        print("returned", int(code), child.poll(), plant.exists(daemon), same)
+        plant.end(child), plant.end(daemon)
+        """,
+    )
+    arguments = suite.pytest_command(*IMPATIENT)[len(PYTEST) :]
+    result = suite.run([*prefix, sys.executable, "program.py", *arguments])
+    assert result.output.count("returned") == 1
+    assert result.output.endswith("returned 1 None True True\n")
+    assert (result.report["backend"], result.blamed) == (backend, ["test_it"])
+    assert suite.survivors() == []
+
+
+@pytest.mark.parametrize("started", ["thread", "process"])
+@pytest.mark.parametrize(("backend", "code"), [("auto", 0), ("keeper", 2)])
+def test_we_do_not_fork_under_another_plugins_feet(suite, started, backend, code):
+    suite.write(
+        "early.py",
+        f"""
+        import subprocess, threading
+        if {started == "thread"}:
+            threading.Thread(target=threading.Event().wait, daemon=True).start()
+        else:
+            child = subprocess.Popen(["sh", "-c", "exit 7"])
+            def pytest_unconfigure(): assert child.wait() == 7
+        """,
+    )
+    suite.write("test_it.py", "def test_it(): pass")
+    result = suite.pytest("-p", "early", "-o", f"procsafe_backend={backend}")
+    assert (result.code, result.report["backend"]) == (code, "portable")
+    assert f"another plugin had started a {started}" in result.output
+
+
+def test_where_processes_cannot_be_watched_a_suite_is_unharmed_and_our_checks_are_ungraded(suite):
+    """Windows, as far as Linux can play it: its name, and none of Unix's modules."""
+    suite.write(
+        "windows.py",
+        """
+        import os, sys, psutil, signal, subprocess, tempfile
+        sys.platform = "win32"
+        sys.modules.update(dict.fromkeys(["fcntl", "pwd", "resource", "posix"]))
+        for name in ["SIGKILL", "SIGCONT", "SIGCHLD"]:
+            delattr(signal, name)
+        del os.fork, os.getuid, os.geteuid, os.register_at_fork
+        import pytest_procsafe
+        for name in pytest_procsafe.__all__:
+            getattr(pytest_procsafe, name)
+        from pytest_procsafe.processes import table
+        table.unusable = lambda: "processes cannot be watched on Windows"
+        """,
+    )
+    suite.write("test_it.py", "def test_plain(): pass\ndef test_procs(procs): pass")
+    command = suite.pytest_command("-s", "-p", "no:faulthandler")
+    result = suite.run([*PYTEST, "-p", "windows", *command[len(PYTEST) :]])
+    assert result.verdicts == {"test_plain": "pass", "test_procs": "could-not-grade"}
+    assert "the guard cannot run: processes cannot be watched on Windows" in result.output
