@@ -6,6 +6,7 @@ import json
 import sys
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
+from typing import Any
 
 from hypothesis import strategies as st
 
@@ -28,6 +29,9 @@ class ProcessTree:
         unusual = (each.name for each in fields(self) if getattr(self, each.name))
         return f"ProcessTree({', '.join(f'{name}={getattr(self, name)!r}' for name in unusual)})"
 
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(repr(self))  # or Hypothesis would spell out every field
+
     @property
     def size(self) -> int:
         return 1 + sum(child.size for child in self.children)
@@ -46,13 +50,14 @@ def process_trees(draw: st.DrawFn, max_size: int = 6) -> ProcessTree:
         raise ValueError(f"max_size must be 1 or more, not {max_size}")
     traits = [each.name for each in fields(ProcessTree) if each.name != "children"]
     # A flat list, each with its parent's place in it, shrinks better than a recursive one.
-    descendant = st.tuples(st.integers(0, max_size), st.sets(st.sampled_from(traits)))
-    nodes = [(0, {"ignores_term"} if draw(st.booleans()) else set())]
+    awkwardness = st.fixed_dictionaries(dict.fromkeys(traits, st.booleans()))
+    descendant = st.tuples(st.integers(0, max_size - 1), awkwardness)
+    nodes = [(0, {"ignores_term": draw(st.booleans())})]
     nodes += draw(st.lists(descendant, max_size=max_size - 1))
 
     def build(index: int) -> ProcessTree:
         later = range(index + 1, len(nodes))
         children = tuple(build(each) for each in later if min(nodes[each][0], each - 1) == index)
-        return ProcessTree(**dict.fromkeys(nodes[index][1], True), children=children)
+        return ProcessTree(**nodes[index][1], children=children)
 
     return build(0)

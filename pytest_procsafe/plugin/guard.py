@@ -22,6 +22,8 @@ from pytest_procsafe.unpatched import os
 if TYPE_CHECKING:
     from pytest_procsafe.plugin.leak_judge import LeakJudge
 
+__tracebackhide__ = True  # our wrappers lie in the way of every error in a fixture
+
 P = ParamSpec("P")
 
 _NODES: dict[str, type[pytest.Collector]] = {

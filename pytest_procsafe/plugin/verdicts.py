@@ -100,6 +100,7 @@ class Recorder:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self) -> Generator[None]:
+        __tracebackhide__ = True
         self._in_call = True
         try:
             return (yield)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pytest_procsafe.processes import stopping, tree, waiting
+from pytest_procsafe.processes.owners import Site
 from pytest_procsafe.processes.starting import Started
 from pytest_procsafe.unpatched import signal
 from pytest_procsafe.verdict import could_not_grade
@@ -16,27 +17,28 @@ def _is_stopped(started: Started) -> bool:
     return process is not None and process.state == "stopped"
 
 
-def assert_untouched(started: Started) -> None:
+def assert_untouched(started: Started, site: Site | None) -> None:
     __tracebackhide__ = True
     waiting.wait_gone([started.leader], _HANDLER_SECONDS)
     if started.popen.poll() is None and _is_stopped(started):
-        _fail(started, "was suspended by a signal")
+        _fail(started, site, "was suspended by a signal")
     # A fatal signal that is still on its way wins over STOP, however busy the machine.
     stopping.send(started.leader, signal.SIGSTOP)
     waiting.poll(lambda: started.popen.poll() is not None or _is_stopped(started), _PROBE_SECONDS)
     if started.popen.poll() is None:
         return
     if not 0 <= started.popen.returncode <= 128:
-        _fail(started, started.how_it_ended())
+        _fail(started, site, started.how_it_ended())
     could_not_grade(
         f"the bystander {started.transcript.command()} {started.how_it_ended()}, either by itself "
         f"or on a signal that it caught\n{started.transcript.tail()}"
     )
 
 
-def _fail(started: Started, fate: str) -> None:
+def _fail(started: Started, site: Site | None, fate: str) -> None:
     __tracebackhide__ = True
     raise AssertionError(
         f"the bystander {started.transcript.command()} (pid {started.leader.pid}) {fate}: "
         "something signalled a process that it had not started"
+        + (f"\n  started at {site[0]}:{site[1]}" if site else "")
     )

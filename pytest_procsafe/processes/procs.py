@@ -17,6 +17,7 @@ from pytest_procsafe.processes import (
     output,
     readiness,
     running,
+    sites,
     survivors,
     table,
     waiting,
@@ -27,7 +28,7 @@ from pytest_procsafe.processes.owners import DEFAULT_GRACE, Claim
 from pytest_procsafe.processes.resolve import ProcessLike, pid_of, resolve
 from pytest_procsafe.processes.starting import Argv, Circumstances, Path, Started, checked
 from pytest_procsafe.unpatched import os, signal
-from pytest_procsafe.verdict import could_not_grade
+from pytest_procsafe.verdict import CouldNotGrade, could_not_grade
 
 _LAUNCH_AND_EXIT = """
 import os, signal, sys
@@ -61,7 +62,12 @@ class Procs:
         __tracebackhide__ = True
         self._closed = True
         if os.getpid() == self._books.pid:  # a fork that unwinds does not own them
-            self._closing.close()
+            try:
+                self._closing.close()
+            except (AssertionError, CouldNotGrade) as verdict:
+                raise verdict.with_traceback(
+                    None
+                ) from verdict.__cause__  # without ExitStack's frames
 
     # Starting
 
@@ -125,10 +131,12 @@ class Procs:
         __tracebackhide__ = True
         child = self.spawn(argv, stop_timeout=0, **circumstances)
 
+        site = sites.calling_line(self._books.current.file)
+
         def check() -> None:
             __tracebackhide__ = True
             if not child._stopped:
-                bystanders.assert_untouched(child._started)
+                bystanders.assert_untouched(child._started, site)
 
         self._closing.callback(check)
         return child
