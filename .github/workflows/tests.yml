@@ -1,0 +1,30 @@
+name: tests
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  tox:
+    runs-on: ubuntu-latest
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - {python: "3.11", environments: "py311-oldest,py311-newest"}
+          - {python: "3.12", environments: "py312-oldest,py312-newest"}
+          - {python: "3.13", environments: "py313-oldest,py313-newest"}
+          - {python: "3.14", environments: "py314-oldest,py314-newest"}
+          - {python: "3.11", environments: "lint,types,docs,install"}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.python }}
+      - run: sudo apt-get update -q && sudo apt-get install -qy redis-server tini
+      - run: pip install tox
+      - run: tox -e ${{ matrix.environments }}
