@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -41,8 +41,9 @@ class Lead(NamedTuple):
     """What the search found for an assertion, or learned in its place."""
 
     marker: str | None
-    test: str
+    put_on: str | None
     lesson: str
+    trials: int
 
 
 @dataclass
@@ -59,11 +60,21 @@ class Row(NamedTuple):
     status: str
     verdict: Verdict | None
     note: str
-    suggestion: str | None = None
+    lead: Lead | None = None
 
-    def as_json(self) -> dict[str, str | None]:
-        where = {"at": self.entry.at, "source": self.entry.source}
-        return where | {"status": self.status, "suggestion": self.suggestion, "note": self.note}
+    @property
+    def suggestion(self) -> str | None:
+        return self.lead.marker if self.lead else None
+
+    def as_json(self, printable: Callable[[str], str]) -> dict[str, object]:
+        return {
+            "at": self.entry.at,
+            "source": printable(self.entry.source),
+            "status": self.status,
+            "suggestion": self.suggestion,
+            "put_on": self.lead.put_on if self.lead else None,
+            "note": printable(self.note),
+        }
 
 
 def marker(sabotage: str, fails: Name, after: Name | None = None, when: str = "call") -> str:
@@ -83,8 +94,8 @@ def decide(entry: Entry, evidence: Evidence) -> Row:
         return row
     lead = evidence.leads.get(entry.key)
     if lead and lead.marker:
-        note = f"{row.note}\nThis one works. Put it on {lead.test}:\n{lead.marker}"
-        return row._replace(note=note, suggestion=lead.marker)
+        note = f"{row.note}\nThis one works. Put it on the test at {lead.put_on}:\n{lead.marker}"
+        return row._replace(note=note, lead=lead)
     note = f"{row.note}\nSearched: {lead.lesson}" if lead else row.note
     if entry.name and entry.key not in evidence.attempts:
         start = marker('sabotage.returns("module.function", None)', entry.name)

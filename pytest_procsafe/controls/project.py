@@ -18,10 +18,12 @@ def resolved(file: str) -> Path:
 
 def file_of(frame: FrameType) -> Path:
     """Bytecode cached before a checkout was moved has the old path; its module has the new."""
-    compiled = frame.f_code.co_filename
-    loaded = frame.f_globals.get("__file__")
-    same = isinstance(loaded, str) and os.path.basename(loaded) == os.path.basename(compiled)
-    return resolved(str(loaded) if same else compiled)
+    return _either(frame.f_code.co_filename, str(frame.f_globals.get("__file__")))
+
+
+@cache
+def _either(compiled: str, loaded: str) -> Path:
+    return resolved(loaded if os.path.basename(loaded) == os.path.basename(compiled) else compiled)
 
 
 class Project:
@@ -29,6 +31,7 @@ class Project:
         self.root = root
         self.is_test_module = cache(is_test_module)
         self.owns = cache(self._owns)
+        self.is_under_test = cache(self._is_under_test)
 
     def _owns(self, path: Path) -> bool:
         """Whether a file is the project's: in its tree, or installed from it, as under tox."""
@@ -40,6 +43,14 @@ class Project:
                 return any((self.root / top / inside).is_file() for top in (".", "src", "lib"))
         standard = resolved(os.__file__).parent
         return path.is_relative_to(self.root) and not path.is_relative_to(standard)
+
+    def _is_under_test(self, path: Path) -> bool:
+        """Whether a file is the project's, and neither a test nor there to support tests."""
+        is_support = path.name == "conftest.py" or (
+            path.is_relative_to(self.root)
+            and not {"test", "tests"}.isdisjoint(path.relative_to(self.root).parts)
+        )
+        return self.owns(path) and not is_support and not self.is_test_module(path)
 
     def shown(self, path: Path | str) -> str:
         path = Path(path)

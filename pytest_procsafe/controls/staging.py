@@ -7,13 +7,16 @@ import mmap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
 
-from pytest_procsafe.controls import failures
+from pytest_procsafe.controls import effects, failures
 from pytest_procsafe.controls.assertions import Assertion, Key
 from pytest_procsafe.controls.project import Project
+from pytest_procsafe.controls.recording import Recorder
 from pytest_procsafe.controls.sabotages import Sabotage
 from pytest_procsafe.controls.sources import Function
-from pytest_procsafe.controls.stepping import Listener, Stepper
+from pytest_procsafe.controls.stepping import Listener, Stepper, Tracer
 from pytest_procsafe.controls.targets import CannotSabotage
 from pytest_procsafe.controls.trial import End, Result, Trial
 
@@ -47,6 +50,7 @@ class Stage(Listener):
         self._problem = ""
         self._raised: list[BaseException] = []
         self._restarts = subject.repeats and bool(trial.after or getattr(sabotage, "call", None))
+        self.recorder = Recorder(project) if trial.recorded else None
         followed = [a for a in subject.assertions if trial.followed or a.key == trial.after]
         self._stepper = Stepper(subject.function, followed, self)
 
@@ -60,6 +64,21 @@ class Stage(Listener):
                         self._fixtures[name] = get_fixture(name)
         if self.trial.when == "setup":
             self._start()
+
+    def confine(self, directory: Path, end: Callable[[Result], None]) -> None:
+        """For the search, whose values are dangerous as pids and paths."""
+
+        def on_effect(kind: str, detail: str) -> None:
+            account = f"{kind} ({detail[:200]})" if detail else kind
+            if kind not in (self.trial.allowed or ()):
+                end(Result(End.CONFINED, account))
+            if self.recorder:
+                self.recorder.recording.effects.setdefault(kind, account)
+
+        if self.trial.allowed is not None:
+            effects.watch(directory, on_effect)
+        if self.recorder:
+            self._stepper.start()  # fixtures call the project too
 
     @contextmanager
     def calling(self) -> Iterator[None]:
@@ -78,13 +97,24 @@ class Stage(Listener):
         self._stepper.stop()
         self._stop()
 
+    def entered(self, frame: FrameType) -> Tracer | None:
+        return self.recorder.entered(frame) if self.recorder else None
+
+    def reached(self, assertion: Assertion) -> None:
+        if self.recorder:
+            self.recorder.reached(assertion)
+
     def test_began(self) -> None:
+        if self.recorder:
+            self.recorder.test_began()
         if self._restarts and self.trial.when == "call":
             self._stop()
         if self.trial.after is None:
             self._start()
 
     def passed(self, assertion: Assertion) -> None:
+        if self.recorder:
+            self.recorder.passed(assertion)
         if assertion.key == self.trial.after:
             self._start()
 
@@ -142,6 +172,7 @@ class Stage(Listener):
         result.account = accounts[0] if accounts else account
         for error in self._raised:
             self._credit(error, result.swallowed)
+        result.recording = self.recorder.recording if self.recorder else None
         result.swallowed -= result.failed
         return result
 

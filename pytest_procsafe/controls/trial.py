@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from pytest_procsafe.controls.assertions import Key
 from pytest_procsafe.controls.sabotages import Sabotage
+
+if TYPE_CHECKING:
+    from pytest_procsafe.controls.recording import Recording
 
 
 @dataclass(frozen=True)
@@ -18,10 +21,10 @@ class Trial:
     sabotage: int | Sabotage | None = None
     when: str = "call"
     after: Key | None = None
-    # For the search: follow the assertions; note the calls; end at the first outside effect.
+    # For the search: follow the assertions; note the calls; end at any effect but these.
     followed: bool = False
     recorded: bool = False
-    confined: bool = False
+    allowed: frozenset[str] | None = None
 
 
 class End(enum.Enum):
@@ -44,6 +47,7 @@ class Result:
     started: bool = False
     used: bool = False
     seconds: float = 0.0
+    recording: Recording | None = None
 
 
 class Runner(Protocol):

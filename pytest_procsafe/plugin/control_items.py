@@ -64,13 +64,13 @@ class ControlRun:
         found: dict[object, Declared] = {}
         for number, item in enumerate(self.tests):
             if MARKER in item.keywords:
+                # The classes that inherit a test are its cases, as its parameters are.
                 name = getattr(item, "originalname", item.name)
+                test = self.catalog.function_of(item) or (item.parent, name)
                 # Decorators apply from the bottom up.
                 for node, mark in reversed([*item.iter_markers_with_node(MARKER)]):
                     holder = None if node is item else node
-                    declared = found.setdefault(
-                        (item.parent, name, id(mark)), Declared(mark, holder)
-                    )
+                    declared = found.setdefault((test, id(mark)), Declared(mark, holder))
                     declared.cases.append(number)
         for each in found.values():
             candidates = self.catalog.candidates(self.tests[each.cases[0]])

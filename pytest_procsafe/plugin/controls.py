@@ -37,8 +37,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     parser.addini(
         "procsafe_suggest_targets",
-        "The only functions that the search may break, as dotted names or globs. With them it "
-        "also tries tests that spawn, signal, connect or write.",
+        "The functions that --procsafe-suggest may break in tests which spawn, signal, connect "
+        "or write, as dotted names or globs. Without them it leaves such tests alone.",
         type="args",
     )
 
@@ -70,7 +70,7 @@ def pytest_configure(config: pytest.Config) -> None:
     gated = config.option.procsafe_gate is not None
     if config.option.procsafe_suggest and not gated:
         raise pytest.UsageError("--procsafe-suggest needs --procsafe-gate=REF, or =all")
-    if gated or config.option.procsafe_controls:
+    if (gated or config.option.procsafe_controls) and not config.getoption("setuponly", False):
         from pytest_procsafe.plugin.gate import Gate
 
         config.pluginmanager.register(Gate(config), "procsafe-gate")
@@ -89,7 +89,7 @@ def pytest_collection_modifyitems(
     if gate or any(MARKER in item.keywords for item in items):
         from pytest_procsafe.plugin.control_items import ControlRun
 
-        run = ControlRun(session, items)
+        run = ControlRun(session, gate.in_order(items) if gate else items)
         wanted = gate.choose(run) if gate else []
         items += run.make_items(wanted)
         config.pluginmanager.register(run, "procsafe-controls")

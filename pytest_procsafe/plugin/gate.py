@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -15,6 +16,7 @@ from pytest_procsafe.plugin.results import printable, results, verdict_of
 from pytest_procsafe.verdict import Verdict
 
 if TYPE_CHECKING:
+    from pytest_procsafe.controls.trial import Runner
     from pytest_procsafe.plugin.control_items import ControlRun, Declared
 
 _TITLE = "the gate"
@@ -31,10 +33,18 @@ class Gate:
         self._ref: str | None = config.option.procsafe_gate
         self._paths = gate_paths(config)
         self._selection = Selection()
+        self._places: dict[pytest.Item, int] = {}
         self._entries: list[Entry] | None = None
         self._problems: list[str] = []
         self._evidence = Evidence()
         self._rows: list[Row] | None = None
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self._places[item] = len(self._places)
+
+    def in_order(self, items: list[pytest.Item]) -> list[pytest.Item]:
+        """As no plugin has shuffled them, so that the same case is always tried first."""
+        return sorted(items, key=lambda item: self._places.get(item, len(self._places)))
 
     def pytest_deselected(self, items: list[pytest.Item]) -> None:
         self._selection.narrowed.update(resolved(str(item.path)) for item in items)
@@ -53,7 +63,24 @@ class Gate:
         self._selection.narrowed.update((here / file).resolve() for file in files)
         plan = Plan(run, self._selection, self._ref, self._paths)
         self._entries, self._problems = plan.entries, plan.problems
+        if self._config.option.procsafe_suggest and plan.entries:
+            run.afterwards = partial(self._suggest, run, plan)
         return run.controls if self._config.option.procsafe_controls else plan.controls
+
+    def _suggest(self, run: ControlRun, plan: Plan, runner: Runner) -> None:
+        """Under xdist, each worker takes the assertions whose control or first test it ran."""
+        from pytest_procsafe.plugin import suggest
+
+        evidence = self._evidence
+        unshown = {
+            assertion: plan.reached_by[assertion]
+            for assertion, entry in zip(plan.assertions, plan.entries, strict=True)
+            if entry.tests and not (entry.waiver or entry.key in evidence.shown_by)
+            if entry.key in evidence.attempts
+            or (not entry.has_control and entry.tests[0] in evidence.counts)
+        }
+        if unshown:
+            evidence.leads = suggest.search(run, unshown, runner)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         evidence = self._evidence
@@ -86,11 +113,7 @@ class Gate:
         if self._entries is None:
             self._problems = ["no xdist worker lived to say what is new"]
         self._rows = [gate.decide(entry, self._evidence) for entry in self._entries or []]
-        results(config).sections["assertions"] = [
-            {name: text and printable(text) for name, text in row.as_json().items()}
-            | {"suggestion": row.suggestion}
-            for row in self._rows
-        ]
+        results(config).sections["assertions"] = [row.as_json(printable) for row in self._rows]
         if self._ref is not None:
             self._add_findings(self._rows)
 

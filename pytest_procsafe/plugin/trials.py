@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import faulthandler
 import os
+import random
 import sys
 import unittest
 from collections.abc import Callable, Generator
@@ -39,6 +40,8 @@ class Trials:
     def __init__(self, run: ControlRun) -> None:
         self._run = run
         self._config = run.session.config
+        # A fork would be seeded anew, and chance could then pass for the sabotage's doing.
+        self._random_state = random.getstate()
         self._reports: list[pytest.TestReport] = []
         self._errors: list[BaseException] = []
 
@@ -63,6 +66,7 @@ class Trials:
         private.capture_apart(self._config)
         private.move_basetemp(self._config, directory)
         _make_hypothesis_forgetful()
+        random.setstate(self._random_state)
         sabotage: Any = trial.sabotage
         if isinstance(sabotage, int):
             sabotage = getattr(self._run.controls[sabotage].control, "sabotage", None)
@@ -72,6 +76,7 @@ class Trials:
         if trial.when == "setup":
             _precede(item, "setup", lambda: stage.prepare(self._fixture))
         vars(item)["repr_failure"] = lambda *args, **kwargs: "failed"
+        stage.confine(directory, end)
         self._config.hook.pytest_runtest_protocol(item=item, nextitem=None)
         return stage.result(*self._ending(), self._errors)
 

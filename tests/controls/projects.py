@@ -62,6 +62,19 @@ def cached(n):
     return add(n, 1)
 
 
+def zero_for_none(function):
+    @functools.wraps(function)
+    def wrapper(n):
+        return 0 if n is None else function(n)
+
+    return wrapper
+
+
+@zero_for_none
+def guarded(n):
+    return n
+
+
 class Server:
     def __init__(self):
         self.alive = True

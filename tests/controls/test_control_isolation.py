@@ -141,6 +141,24 @@ def test_reruns_and_timeouts_earn_no_credit(suite):
     assert (suite.path / "runs").read_text() == "xx"
 
 
+def test_the_runs_with_and_without_the_sabotage_meet_the_same_chance(suite):
+    write_tests(
+        suite,
+        """
+        import random
+
+        @control(sabotage.returns("app.add", 0))
+        def test_it():
+            with open("drawn", "a") as file:
+                print(random.random(), file=file)
+            assert app.add(1)
+        """,
+    )
+    assert suite.pytest("--procsafe-controls").code == 0
+    _, broken, unbroken = (suite.path / "drawn").read_text().split()
+    assert broken == unbroken
+
+
 def test_controls_run_in_parallel_under_xdist(suite):
     test = """
 def meet_{0}():

@@ -1,0 +1,153 @@
+"""The search, end to end."""
+
+import re
+
+import pytest
+from planted import SHOP, SOUND, VACUOUS, vacuous_suite
+from projects import write_tests
+
+SEARCH = ("--procsafe-gate=all", "--procsafe-suggest")
+
+
+def suggestions(result):
+    return {row["at"]: row["suggestion"] for row in result.report["assertions"]}
+
+
+def paste(suite, result):
+    """Every marker that was printed, above the `def` that was named with it."""
+    printed = re.findall(r"Put it on the test at (.*):(\d+):\n +(@.*)", result.output)
+    for file, line, marker in sorted(printed, key=lambda found: -int(found[1])):
+        lines = (suite.path / file).read_text().splitlines(keepends=True)
+        indent = re.match(" *", lines[int(line) - 1])[0]
+        lines.insert(int(line) - 1, f"{indent}{marker}\n")
+        (suite.path / file).write_text("".join(lines))
+    return len(printed)
+
+
+def test_nine_in_ten_sound_assertions_get_a_marker_that_the_real_gate_passes(suite):
+    suite.write("shop.py", SHOP)
+    source = suite.write("test_sound.py", SOUND).read_bytes()
+    found = suite.pytest(*SEARCH)
+    assert found.code == 1  # no credit until it is pasted
+    assert (suite.path / "test_sound.py").read_bytes() == source
+    markers = [*suggestions(found).values()]
+    assert sum(map(bool, markers)) >= 0.9 * len(markers) >= 36
+    assert int(re.findall(r"searching: .* (\d+) trials", found.output)[-1]) <= 10 * len(markers)
+
+    shuffled = suite.pytest(*SEARCH, "-p", "xdist", "-n2", "-p", "randomly")
+    assert suggestions(shuffled) == suggestions(found)
+
+    assert paste(suite, found) == sum(map(bool, markers))
+    gated = suite.pytest("--procsafe-gate=all")
+    assert set(gated.verdicts.values()) == {"pass"}
+    shown = [row["status"] == "shown" for row in gated.report["assertions"]]
+    assert shown == [*map(bool, markers)]
+
+
+def test_an_assertion_that_cannot_fail_gets_a_lesson_and_no_marker(suite):
+    suite.write("shop.py", SHOP)
+    suite.write("test_vacuous.py", vacuous_suite())
+    result = suite.pytest(*SEARCH)
+    rows = [row for row in result.report["assertions"] if row["status"] != "waived"]
+    assert [row["suggestion"] for row in rows] == [None] * len(VACUOUS)
+    lessons = {
+        kind: re.search(r"never executed|swallowed|green under each of \d+ sabotages", row["note"])[
+            0
+        ]
+        for kind, row in zip(VACUOUS, rows, strict=True)
+    }
+    assert lessons["loop_over_nothing"] == lessons["after_the_raising_line"] == "never executed"
+    assert lessons["swallowed"] == lessons["in_a_thread"] == "swallowed"
+    assert lessons["call_with_itself"].startswith("green")
+
+
+def test_the_simplest_marker_is_preferred_and_fits_every_kind_of_test(suite):
+    write_tests(
+        suite,
+        """
+        from hypothesis import given, strategies as st
+
+        def test_direct():
+            assert app.double(2) == 4
+
+        def test_effect():
+            server = app.Server()
+            server.stop()
+            assert not server.alive
+
+        @control(sabotage.returns("app.add", 5))
+        def test_blind_control():
+            assert app.add(1, 2) > 0
+
+        @pytest.mark.asyncio
+        async def test_asyncio():
+            assert await app.fetch(1) == 1
+
+        @given(st.integers(0, 5))
+        def test_hypothesis(n):
+            assert app.add(n) == n
+            assert app.add(n, 1) > n
+
+        def test_decorated():
+            assert app.guarded(None) == 0
+
+        class Mixin:
+            def test_inherited(self):
+                assert self.function("7") == 7
+
+        class TestBuiltin(Mixin):
+            function = int
+
+        class TestOurs(Mixin):
+            function = staticmethod(app.parse)
+        """,
+    )
+    plugins = ["-p", "asyncio", "-p", "hypothesispytest"]
+    found = suite.pytest(*SEARCH, *plugins)
+    assert [marker.partition("sabotage.")[2] for marker in suggestions(found).values()] == [
+        'returns("app.double", 5), fails="app.double(2) == 4")',
+        'does_nothing("app.Server.stop"), fails="not server.alive")',
+        'returns("app.add", 0), fails="app.add(1, 2) > 0")',
+        'returns("app.fetch", 2), fails="await app.fetch(1) == 1")',
+        'returns("app.add", 1), fails="app.add(n) == n")',
+        'returns("app.add", 2), fails="app.add(n, 1) > n", after="app.add(n) == n")',
+        'returns("app.guarded", 1), fails="app.guarded(None) == 0")',
+        'returns("app.parse", 8), fails=\'self.function("7") == 7\')',
+    ]
+    paste(suite, found)
+    gated = suite.pytest("--procsafe-gate=all", *plugins)
+    assert {row["status"] for row in gated.report["assertions"]} == {"shown"}
+    assert [*gated.verdicts.values()].count("pass") == len(gated.verdicts) - 1  # the blind one
+
+
+def test_a_hang_is_cut_off_long_before_the_control_timeout(suite):
+    write_tests(
+        suite,
+        """
+        def test_it():
+            server = app.Server()
+            server.stop()
+            while server.alive:
+                pass
+            assert server.alive is False
+        """,
+    )
+    result = suite.pytest(*SEARCH, "-o", "procsafe_control_timeout=1000")
+    assert "broke the test elsewhere" in result.report["assertions"][0]["note"]
+
+
+def test_no_marker_tells_a_secret(suite):
+    suite.write("vault.py", "import os\ndef both():\n    return [os.environ['API_TOKEN'], 1]\n")
+    suite.write("test_it.py", "import vault\ndef test_it():\n    assert vault.both()[1] == 1\n")
+    result = suite.pytest(*SEARCH, env={"API_TOKEN": "CANARY-123"})
+    assert "searching" in result.output
+    assert "CANARY" not in result.output + suite.report_path.read_text()
+
+
+@pytest.mark.parametrize(
+    "arguments", [["--procsafe-suggest"], ["-o", "procsafe_control_timeout=0"]]
+)
+def test_bad_usage_is_refused(suite, arguments):
+    result = suite.pytest(*arguments)
+    assert result.code == 4
+    assert "ERROR: --procsafe-suggest needs" in result.output or "timeout must be" in result.output
