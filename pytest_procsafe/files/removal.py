@@ -23,8 +23,7 @@ def remove(directory: Directory) -> bool:
         status = os.lstat(directory.path)
         if not directory.matches(status) or not stat.S_ISDIR(status.st_mode):
             return False
-        with suppress(OSError):  # most are empty
-            os.rmdir(directory.path)
+        if _removed_as_empty(directory.path):
             return True
         # A half-made one is renamed too: either we do, or its maker does, but never both.
         marked = name.startswith(HALF_REMOVED) and RESERVED_NAME.fullmatch(name)
@@ -43,7 +42,8 @@ def remove(directory: Directory) -> bool:
 def drop_what_holds_nothing(directory: Directory) -> None:
     """Remove its sockets, pipes and devices, then its empty directories, itself included."""
     with suppress(OSError):
-        _Descent(directory, _is_special, force=False).run()
+        if directory.matches(os.lstat(directory.path)) and not _removed_as_empty(directory.path):
+            _Descent(directory, _is_special, force=False).run()
     with suppress(OSError):
         if directory.matches(os.lstat(directory.path)):
             os.rmdir(directory.path)
@@ -51,6 +51,21 @@ def drop_what_holds_nothing(directory: Directory) -> None:
 
 def complaint(error: OSError) -> str:
     return f"could not remove {error.filename}: {error.strerror}"
+
+
+def _removed_as_empty(path: str, parent: int | None = None) -> bool:
+    """False means that it has content, and is safe to enter.
+
+    rmdir says EBUSY of any mount point, bind mounts too, before it says ENOTEMPTY.
+    So to enter only what was "not empty" is to cross no mount.
+    """
+    try:
+        os.rmdir(path, dir_fd=parent)
+    except OSError as error:
+        if error.errno in (errno.ENOTEMPTY, errno.EEXIST):
+            return False
+        raise
+    return True
 
 
 def _is_special(entry: os.DirEntry[str]) -> bool:
@@ -127,16 +142,9 @@ class _Descent:
                 self._note(error, entry.name)
 
     def _visit(self, name: str) -> None:
-        # rmdir says EBUSY of any mount point, bind mounts too, before it says ENOTEMPTY.
-        # So to enter only what was "not empty" is to cross no mount.
         try:
-            os.rmdir(name, dir_fd=self._here)
-            return
-        except OSError as error:
-            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
-                self._note(error, name)
+            if _removed_as_empty(name, self._here):
                 return
-        try:
             below = self._open(name, self._here)
             # Without the right to search it, there would be no way back up through "..".
             if not self._may_search(below):

@@ -16,6 +16,9 @@ def walk(
 ) -> Iterator[tuple[str, os.stat_result]]:
     """Every path below `top`, each directory before its contents. Any may vanish meanwhile."""
     pending = [top]
+    with suppress(OSError):
+        if top in mount_points or stat.S_ISLNK(os.lstat(top).st_mode):
+            return
     while pending:
         directory = pending.pop()
         try:

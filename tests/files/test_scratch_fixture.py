@@ -4,6 +4,7 @@ import time
 from litter import (
     DAY,
     edit_owner,
+    in_namespaces,
     kept,
     printed_places,
     reachable_directory,
@@ -66,6 +67,29 @@ def test_long_ids_secrets_and_our_own_writes(suite, workers):
     files = kept(suite, "here/kept")[1]
     assert sorted(files.values()) == ["0", "1", "2", "3"]
     assert "CANARY" not in str(files)
+
+
+def test_what_is_left_mounted_on_a_tests_own_directory_is_untouched(suite):
+    suite.write(
+        "test_a.py",
+        """
+        import subprocess, pytest
+
+        @pytest.mark.parametrize("fixture", ["scratch", "artifacts"])
+        @pytest.mark.parametrize("passes", [True, False])
+        def test_mounts(fixture, passes, request):
+            point = request.getfixturevalue(fixture)
+            subprocess.run(["mount", "--bind", "outside", point], check=True)
+            assert passes
+        """,
+    )
+    outside = suite.write("outside/file", "precious").parent
+    (outside / "empty").mkdir()
+    result = suite.run([*in_namespaces(), *suite.pytest_command()])
+    assert sorted(os.listdir(outside)) == ["empty", "file"]
+    assert sorted(result.verdicts.values()) == ["fail", "fail", "pass", "pass"]
+    assert result.output.count("a mount point") == 2
+    assert kept(suite)[1] == {}
 
 
 def test_a_crashed_runs_scratch_stays_for_the_next_to_see(suite, root):
