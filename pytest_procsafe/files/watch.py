@@ -112,24 +112,31 @@ class Watch:
         return f"no root exists ({', '.join(self._roots)}): watch a directory that does"
 
     def _matcher(self, globs: Iterable[str]) -> Callable[[str], bool]:
-        patterns = [translate(os.path.normpath(os.fsdecode(glob))) for glob in globs]
+        patterns = [os.path.normpath(os.fsdecode(glob)) for glob in globs]
         if not patterns:
             return lambda path: False
-        # `**/x` also means an `x` directly in the root, which its absolute path satisfies.
-        matches = re.compile("|".join(patterns)).match
+        # `**/x` also means an `x` directly in the root.
+        patterns += [re.sub(r"^\*+/", "", glob) for glob in patterns]
+        # Kept apart, or `**/tmp/**` would excuse everything in a root under /tmp.
+        absolute = _any_of(glob for glob in patterns if glob.startswith("/"))
+        relative = _any_of(glob for glob in patterns if not glob.startswith("/"))
         prefixes = [root.rstrip("/") + "/" for root in self._roots]
 
         def ignored(path: str) -> bool:
             for step in _lineage(path):
                 spellings = [step[len(each) :] for each in prefixes if step.startswith(each)]
                 # A root's own name, or its parents', must not excuse everything in it.
-                if spellings or step == path:
-                    spellings += [step, os.path.basename(step)]
-                if any(map(matches, spellings)):
+                if not spellings and step != path:
+                    break
+                if absolute(step) or any(map(relative, [*spellings, os.path.basename(step)])):
                     return True
             return False
 
         return ignored
+
+
+def _any_of(globs: Iterable[str]) -> Callable[[str], object]:
+    return re.compile("|".join(map(translate, globs))).fullmatch
 
 
 def _lineage(path: str) -> Iterator[str]:

@@ -96,6 +96,17 @@ def test_ignoring(watch_files, tree, glob):
         watch.assert_unchanged(ignore=[glob.format(tree), tree.name, tree.parent.name])
 
 
+@pytest.mark.parametrize("glob", ["*tree*", "**/tree/**", "*/tree/*", "[!s]*"])
+def test_the_way_to_a_root_excuses_nothing_in_it(watch_files, tree, glob):
+    watch = watch_files(tree)
+    (tree / "tree").mkdir()
+    (tree / "tree/meant").touch()
+    watch.assert_unchanged(ignore=[glob])
+    (tree / "stray").touch()
+    with pytest.raises(AssertionError, match=r"^1 watched path changed\n.*stray$"):
+        watch.assert_unchanged(ignore=[glob])
+
+
 def test_a_root_may_be_a_file_a_link_relative_or_not_there_yet(watch_files, tree, monkeypatch):
     monkeypatch.chdir(tree)
     watch = watch_files("link", tree / "sub/file", "later")
