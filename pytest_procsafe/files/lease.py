@@ -16,8 +16,9 @@ from pytest_procsafe.files.surroundings import Surroundings
 from pytest_procsafe.unpatched import os
 from pytest_procsafe.verdict import could_not_grade, require
 
+# One for each use of a parent: a process left in an earlier directory can still reach "..".
 # Every character here is one less for a socket's name.
-_NAME = "tmp"
+_NAMES = ("tmp", *(f"t{number:02}" for number in range(1, 100)))
 
 _reaped_roots: set[str] = set()
 
@@ -54,7 +55,8 @@ class Lease:
             _reaped_roots.add(parent)
             _reap_old(parent)
         self._owned = _claim(parent, test, self._spares or [])
-        self.path = f"{self._owned.directory.path}/{_NAME}"
+        self._name = _NAMES[self._owned.withdrawals]
+        self.path = f"{self._owned.directory.path}/{self._name}"
         try:
             os.mkdir(self.path, 0o700)
             if account:
@@ -69,7 +71,8 @@ class Lease:
         if is_within(_working_directory(), self._owned.directory.path):
             with suppress(OSError):
                 os.chdir(self._came_from)
-        if self._spares is not None and self._owned.is_ours and self._owned.withdraw(_NAME):
+        reusable = self._owned.is_ours and self._name != _NAMES[-1]
+        if self._spares is not None and reusable and self._owned.withdraw(self._name):
             self._spares.append(self._owned)
             return None
         try:

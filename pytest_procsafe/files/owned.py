@@ -19,6 +19,7 @@ _ATTEMPTS = 20
 class Owned:
     def __init__(self, path: str) -> None:
         """Lock a directory that exists."""
+        self.withdrawals = 0
         self._pid = os.getpid()
         self._descriptor = os.open(path, OPEN_FLAGS)
         self.directory = Directory.of(path, os.fstat(self._descriptor))
@@ -56,6 +57,7 @@ class Owned:
 
     def withdraw(self, content: str) -> bool:
         """Make it a draft again, less its subdirectory `content`. False if it is not as new."""
+        self.withdrawals += 1
         try:
             status = os.lstat(self.directory.path)
             if not self.directory.matches(status) or stat.S_IMODE(status.st_mode) != 0o700:

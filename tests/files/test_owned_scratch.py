@@ -197,6 +197,24 @@ def test_a_parent_that_is_used_again_shows_nothing_of_its_past(root, mischief):
     in_child(check)
 
 
+def test_what_was_left_in_one_scratch_has_no_way_into_a_later_one(root):
+    spares = []
+    first = lease.Lease(None, spares=spares)
+    # As for a process that works there: ".." outlives the directory's removal.
+    left_in = os.open(first.path, os.O_RDONLY)
+    first.end()
+    for _ in range(250):
+        later = lease.Lease(None, spares=spares)
+        assert len(later.path) == len(first.path)
+        with pytest.raises(FileNotFoundError):
+            os.mkdir(f"../{Path(first.path).name}/intruder", dir_fd=left_in)
+        later.end()
+    os.close(left_in)
+    for spare in spares:
+        spare.remove()
+    assert os.listdir(root) == []
+
+
 def test_the_first_request_reaps_only_what_died_a_day_ago(root, owner, capfd):
     old, recent, old_but_live = owner().end(), owner().end(), owner()
     edit_owner(old.entry, created=time.time() - DAY - 600)
