@@ -101,13 +101,23 @@ class Surroundings:
     def _find_users(self) -> dict[str, int]:
         users: dict[str, int] = {}
         us = os.getpid()
+        sockets = _bound_sockets()
         for pid in table.pids():
             for path, is_descriptor in _paths_used_by(pid, self._prefix):
-                name = self._entry_of(path)
+                name = self._entry_of(sockets.get(path, path))
                 # We hold an entry itself open in order to examine it.
                 if name and not (pid == us and is_descriptor and path == self._prefix + name):
                     users.setdefault(name, pid)
         return users
+
+
+def _bound_sockets() -> dict[str, str]:
+    """The path of each Unix socket, by what /proc shows for a descriptor of it."""
+    try:
+        rows = [line.split(None, 7) for line in read_bytes("/proc/net/unix").split(b"\n")]
+    except OSError:
+        return {}
+    return {f"socket:[{os.fsdecode(row[6])}]": os.fsdecode(row[7]) for row in rows if row[7:]}
 
 
 def _paths_used_by(pid: int, prefix: str) -> Iterator[tuple[str, bool]]:

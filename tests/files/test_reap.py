@@ -6,6 +6,7 @@ import pty
 import re
 import select
 import signal
+import socket
 import sys
 import time
 from contextlib import ExitStack
@@ -22,6 +23,7 @@ from litter import (
     fork,
     in_namespaces,
     needs_root,
+    reachable_directory,
     reap,
     running,
 )
@@ -92,6 +94,19 @@ def test_a_file_that_is_only_mapped_is_in_use(root, owner):
             if os.path.realpath(f"/proc/self/fd/{number}") == str(dead.path / "data"):
                 os.dup2(2, int(number))
         assert only(reap(root)).reason == f"in use by pid {os.getpid()}"
+
+
+def test_a_socket_that_is_listened_on_is_in_use(owner, monkeypatch):
+    with reachable_directory() as short:
+        monkeypatch.setenv("PROCSAFE_ROOT", str(short))
+        dead = owner().end()
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(str(dead.path / "a socket"))
+            listener.listen()
+            with running("sleep", "600", stdin=listener) as server:
+                listener.close()
+                assert only(reap(short))[:2] == ("spare", f"in use by pid {server.pid}")
+        assert only(reap(short)).decision == "reap"
 
 
 def test_what_nobody_holds_is_never_called_in_use(root, owner):
