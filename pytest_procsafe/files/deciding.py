@@ -109,13 +109,13 @@ class OwnerIsGone:
         return self.about_owner(owner, descriptor)._replace(owner=owner)
 
     def about_owner(self, owner: Owner, descriptor: int) -> Finding:
-        if owner.is_from_here:
-            process = table.read(owner.pid)
-            if process is None or not process.alive:
-                return Finding("reap", f"owner pid {owner.pid} is gone")
-            if process.start != owner.start:
-                return Finding("reap", f"owner is gone: pid {owner.pid} is now another process")
+        process = table.read(owner.pid) if owner.may_be_from_here else None
+        if process and process.alive and process.start == owner.start:
             return Finding("spare", f"owner pid {owner.pid} is alive")
+        if owner.is_from_here:
+            if process and process.alive:
+                return Finding("reap", f"owner is gone: pid {owner.pid} is now another process")
+            return Finding("reap", f"owner pid {owner.pid} is gone")
         kind = self.surroundings.shared_file_system()
         if kind is None:
             return Finding("reap", "owner from another boot or pid namespace holds no lock")

@@ -35,6 +35,12 @@ class Owner(NamedTuple):
         same_boot = self.boot_id is not None and self.boot_id == boot_id()
         return same_boot and self.pid_namespace == pid_namespace() and not table.unusable()
 
+    @property
+    def may_be_from_here(self) -> bool:
+        """Nothing that it records says otherwise. That is enough to spare, but not to condemn."""
+        same_boot = self.boot_id in (None, boot_id())
+        return same_boot and self.pid_namespace in (None, pid_namespace()) and not table.unusable()
+
 
 class Unreadable(Exception):
     """There is an `OWNER`, but it says nothing that this release can rely on."""
@@ -45,7 +51,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "pid": (int,),
     "start": (int, float),
     "boot_id": _TEXT_OR_NULL,
-    "pid_namespace": _TEXT_OR_NULL,
+    "pid_namespace": (*_TEXT_OR_NULL, int),
     "host": (str,),
     "uid": (int,),
     "test": _TEXT_OR_NULL,
@@ -151,4 +157,9 @@ def parse(content: bytes) -> Owner:
     for key, lowest, limit in (("pid", 1, 2**31), ("created", 0, 2**63)):
         if not lowest <= record[key] < limit:
             raise Unreadable(f"OWNER has no valid {key!r}")
+    # Another writer's spelling of this boot or namespace must not pass for a different one.
+    record["boot_id"] = record["boot_id"] and record["boot_id"].strip()
+    if record["pid_namespace"] is not None:
+        namespace = str(record["pid_namespace"]).strip()
+        record["pid_namespace"] = f"pid:[{namespace}]" if namespace.isdigit() else namespace
     return Owner(*(record[key] for key in Owner._fields))

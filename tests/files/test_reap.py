@@ -128,6 +128,27 @@ def test_an_owner_from_elsewhere_is_judged_by_its_lock_on_a_local_disk(root, own
     assert only(reap(root)).decision == "reap"
 
 
+SPELLINGS = {
+    "as ours": lambda record: {},
+    "line end": lambda record: {"boot_id": record.boot_id + "\n"},
+    "number": lambda record: {"pid_namespace": int(record.pid_namespace.strip("pid:[]"))},
+    "digits": lambda record: {"pid_namespace": record.pid_namespace.strip("pid:[]")},
+    "no boot": lambda record: {"boot_id": None},
+    "no namespace": lambda record: {"pid_namespace": None},
+}
+
+
+@pytest.mark.parametrize("respell", SPELLINGS.values(), ids=SPELLINGS)
+def test_another_programs_record_speaks_for_its_live_process(root, owner, respell):
+    live, unlocked = owner(), owner().end()
+    ours = owner_file.parse((live.entry / "OWNER").read_bytes())
+    text = json.dumps({"format": 1, **ours._asdict(), **respell(ours)}, indent=2)
+    (unlocked.entry / "OWNER").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    assert reap(root)[unlocked.entry.name][:2] == ("spare", f"owner pid {live.pid} is alive")
+    live.finish()
+    assert only(reap(root)).decision == "reap"
+
+
 def test_a_held_lock_settles_what_a_newer_owner_file_cannot(root, owner):
     edit_owner(owner().entry, format=2)
     assert only(reap(root))[:3] == ("spare", "its lock is held", False)
