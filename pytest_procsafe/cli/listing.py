@@ -57,7 +57,8 @@ def go_through(
         head = {"format": 1, "verdict": str(verdict), "root": parent, "applied": arguments.apply}
         print(json.dumps(head | (facts or {}) | {"entries": list(map(_as_json, rows))}))
     else:
-        print(*_table(rows), _totals(parent, rows, arguments.apply), sep="\n")
+        text = "\n".join([*_table(rows), _totals(parent, rows, arguments.apply)])
+        print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
     if interrupted:
         print("procsafe: interrupted; run it again to finish", file=sys.stderr)
     return verdict.exit_code

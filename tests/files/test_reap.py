@@ -357,6 +357,13 @@ def test_the_command_lists_everything_and_removes_only_when_told(root, owner, su
     assert "CANARY" not in dry.output + applied.output
 
 
+def test_a_name_that_the_terminal_cannot_show_is_escaped(root, suite):
+    root.mkdir(0o700)
+    (root / "日").touch()
+    result = suite.run([*PROCSAFE, "reap"], env={"PYTHONIOENCODING": "latin-1"})
+    assert (result.code, result.output.split()[:2]) == (0, ["skip", r"\u65e5"])
+
+
 def test_the_command_makes_no_root_and_refuses_an_unsafe_one(root, suite):
     assert main(["reap", "--apply"]) == 0
     assert not root.exists()
