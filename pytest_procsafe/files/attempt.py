@@ -22,11 +22,13 @@ class Attempt:
         self._spares = spares
         self._pid = os.getpid()
         self._lease: Lease | None = None
+        self._scratch: str | None = None
 
     def scratch(self) -> str:
         __tracebackhide__ = True
         self._lease = self._lease or Lease(self.test, spares=self._spares)
-        return self._lease.path
+        self._scratch = self._lease.path
+        return self._scratch
 
     def artifacts(self) -> str:
         __tracebackhide__ = True
@@ -38,6 +40,13 @@ class Attempt:
             reason = f"cannot make an artifacts directory: {error}"
         could_not_grade(f"{reason}\nSet procsafe_artifacts to a directory that can be written.")
 
+    def paths(self) -> list[str | None]:
+        return [self._scratch, self.directory]
+
+    def take_over(self, paths: list[str | None]) -> None:
+        """Keep the evidence at the `paths()` of a process that died. Removing is the reaper's."""
+        self._scratch, self.directory = paths
+
     def _place(self) -> str:
         if self.directory is None or not exists(self.directory):
             self.directory = self._run.new_directory(self.test)
@@ -45,8 +54,7 @@ class Attempt:
 
     def promise(self, has_output: bool) -> str | None:
         """A line for the failure's message that says where its evidence will be, if it has any."""
-        sources = (self._lease.path if self._lease else None, self.directory)
-        if not has_output and not any(map(evidence.holds_anything, filter(None, sources))):
+        if not has_output and not any(map(evidence.holds_anything, filter(None, self.paths()))):
             return None
         try:
             place = self._place()
@@ -75,8 +83,8 @@ class Attempt:
     def _keep(self, transcripts: Transcripts) -> list[str]:
         if transcripts:
             evidence.keep_output(transcripts, f"{self._place()}/output")
-        if self._lease and evidence.holds_anything(self._lease.path):
-            return self._run.keep_tree(self._lease.path, f"{self._place()}/scratch")
+        if self._scratch and evidence.holds_anything(self._scratch):
+            return self._run.keep_tree(self._scratch, f"{self._place()}/scratch")
         return []
 
 

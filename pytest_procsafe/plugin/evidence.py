@@ -55,6 +55,7 @@ class Evidence:
         self._spares: list[Owned] = []
         self._run: Run | None = None
         self._attempts: dict[str, Attempt] = {}
+        self._paths_at_worker: dict[object, list[str | None] | None] = {}
         self._not_passing: str | None = None
         self._any_failure_kept = False
         self._notes: list[str] = []
@@ -103,12 +104,25 @@ class Evidence:
         if report.failed:
             self._note_failure(report)
         if report.when == "teardown":
-            passed, self._not_passing = self._not_passing != report.nodeid, None
-            if attempt := self._attempts.pop(report.nodeid, None):
-                notes = attempt.end(passed, [] if passed else _transcripts())
-                if notes or attempt.directory:
-                    kept = bool(attempt.directory and not passed)
-                    vars(report)["procsafe_evidence"] = {"failure_kept": kept, "notes": notes}
+            self._end_attempt(report)
+        elif self._is_worker and (attempt := self._attempts.get(report.nodeid)):
+            vars(report)["procsafe_paths"] = attempt.paths()
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_handlecrashitem(self, report: pytest.TestReport) -> None:
+        """The controller does for the test what its dead worker would have done."""
+        if paths := self._paths_at_worker.pop(vars(report)["node"], None):
+            self.attempt_at(report.nodeid).take_over(paths)
+            self._note_failure(report)
+            self._end_attempt(report)
+
+    def _end_attempt(self, report: pytest.TestReport) -> None:
+        passed, self._not_passing = self._not_passing != report.nodeid, None
+        if attempt := self._attempts.pop(report.nodeid, None):
+            notes = attempt.end(passed, [] if passed else _transcripts())
+            if notes or attempt.directory:
+                kept = bool(attempt.directory and not passed)
+                vars(report)["procsafe_evidence"] = {"failure_kept": kept, "notes": notes}
 
     def _note_failure(self, report: pytest.TestReport) -> None:
         if self._results.silent:
@@ -124,6 +138,8 @@ class Evidence:
         # A subtest's report comes only this way, and its test's own may well pass.
         if report.failed and hasattr(report, "context"):
             self._note_failure(report)
+        if worker := vars(report).get("node"):
+            self._paths_at_worker[worker] = vars(report).get("procsafe_paths")
         if (said := vars(report).get("procsafe_evidence")) and not self._is_worker:
             self._any_failure_kept |= said["failure_kept"]
             self._notes += said["notes"]
@@ -156,9 +172,13 @@ class Evidence:
             kept_any = self._run_exists() and self._this_run().finish()
             prune(self.home, self._run_path() if kept_any else None)
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+    def pytest_terminal_summary(
+        self, terminalreporter: pytest.TerminalReporter, exitstatus: int
+    ) -> None:
         lines = self._notes
-        if self._any_failure_kept and self._run_exists():
+        # An interrupted worker sends no report that could tell of what it kept.
+        interrupted = exitstatus == pytest.ExitCode.INTERRUPTED and self._name is not None
+        if (self._any_failure_kept or interrupted) and self._run_exists():
             lines = [_escape(f"this run's evidence is in {self._run_path()}"), *lines]
         for line in lines:
             terminalreporter.write_line(f"procsafe: {line}")

@@ -10,6 +10,7 @@ from litter import (
     kept,
     printed_places,
 )
+from suites import XDIST
 
 from pytest_procsafe import expect_could_not_grade
 from pytest_procsafe.files import evidence
@@ -134,6 +135,54 @@ def test_each_attempt_of_a_rerun_and_an_interrupted_test_keep_their_own(suite, r
     }
     assert run in printed_places(result)
     assert os.listdir(root) == []
+
+
+def test_a_test_that_takes_its_worker_down_keeps_its_evidence(suite):
+    suite.write(
+        "test_a.py",
+        """
+        import os
+        def test_passes(scratch): (scratch / "log").write_text("fine")
+        def test_bare(): os._exit(1)
+        def test_crashes(scratch, artifacts):
+            (scratch / "log").write_text("last words")
+            (artifacts / "result").write_text("so far")
+            os._exit(1)
+        """,
+    )
+    result = suite.pytest("-p", "xdist", "-n1")
+    run, files = kept(suite)
+    assert files == {
+        "test_crashes/scratch/log": "last words",
+        "test_crashes/artifacts/result": "so far",
+    }
+    assert set(printed_places(result)) == {run / "test_a.py-test_crashes", run}
+
+
+def test_an_interrupted_worker_has_its_evidence_named(suite):
+    suite.write(
+        "test_a.py",
+        """
+        def test_stopped(scratch):
+            (scratch / "n").write_text("so far")
+            raise KeyboardInterrupt
+        """,
+    )
+    result = suite.pytest(*XDIST)
+    run, files = kept(suite)
+    assert files == {"test_stopped/scratch/n": "so far"}
+    assert run in printed_places(result)
+
+
+def test_a_link_that_replaced_scratch_is_not_followed(root, tmp_path):
+    (tmp_path / "private").mkdir()
+    (tmp_path / "private/key").touch()
+    attempt = Attempt("test_a", evidence.Run(f"{tmp_path}/kept/{run_name()}"))
+    scratch = Path(attempt.scratch())
+    scratch.rmdir()
+    scratch.symlink_to(tmp_path / "private")
+    assert attempt.end(False, []) == []
+    assert list(tmp_path.rglob("key")) == [tmp_path / "private/key"]
 
 
 @pytest.mark.skipif(pytest.version_tuple < (9,), reason="pytest 9 added subtests")
