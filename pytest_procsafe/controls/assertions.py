@@ -104,13 +104,13 @@ class Assertion:
 
     @property
     def compared(self) -> list[ast.expr]:
-        """The two sides, if it is a test of equality."""
+        """The two sides, if any ordinary value would pass on both."""
         if isinstance(self.node, ast.Call):
             name = last_name(self.node).lower()
             return self.node.args[:2] if name.endswith("equal") and "not" not in name else []
-        test = self.node.test
-        if isinstance(test, ast.Compare) and [type(op) for op in test.ops] == [ast.Eq]:
-            return [test.left, *test.comparators]
+        match self.node.test:
+            case ast.Compare(left, [ast.Eq() | ast.LtE() | ast.GtE()], [right]):
+                return [left, right]
         return []
 
 

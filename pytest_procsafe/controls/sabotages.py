@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from importlib.util import decode_source
-from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
 from pytest_procsafe.controls.naming import spell
 from pytest_procsafe.controls.targets import Call, CannotSabotage, Target, with_code
+from pytest_procsafe.processes.procfs import read_bytes  # sees through pyfakefs
 
 
 class Sabotage:
@@ -104,8 +104,7 @@ class Returns(Diversion):
 
     def replacement(self, original: Call) -> Call:
         value = self.args[0] if self.args else None
-        if unequal_to_itself(value):
-            raise CannotSabotage(f"{value!r} is unequal to itself, so it fails any comparison")
+        _refuse_if_unequal_to_itself(value)
 
         async def answer(*args: object, **kwargs: object) -> object:
             return value
@@ -126,6 +125,14 @@ def unequal_to_itself(value: object) -> bool:
         return (value == value) is False
     except Exception:
         return False
+
+
+def _refuse_if_unequal_to_itself(value: Any) -> None:
+    if unequal_to_itself(value):
+        raise CannotSabotage(f"{value!r} is unequal to itself, so it fails any comparison")
+    if type(value) in (list, tuple, dict):
+        for part in value.values() if isinstance(value, dict) else value:
+            _refuse_if_unequal_to_itself(part)
 
 
 class DoesNothing(Returns):
@@ -156,8 +163,7 @@ class Argument(Diversion):
             if name not in parameters and not rest:
                 known = ", ".join(parameters) or "none"
                 raise CannotSabotage(f"{self.target} has no parameter {name} (it has {known})")
-            if unequal_to_itself(value):
-                raise CannotSabotage(f"{value!r} is unequal to itself, so it fails any comparison")
+            _refuse_if_unequal_to_itself(value)
 
         def with_other_arguments(*args: object, **kwargs: object) -> object:
             bound = signature.bind(*args, **kwargs)
@@ -183,8 +189,9 @@ class Rewrite(Diversion):
         assert isinstance(original, FunctionType)
         old, new = self.args
         code = original.__code__
+        file = original.__globals__.get("__file__") or code.co_filename
         try:
-            lines = decode_source(Path(code.co_filename).read_bytes()).split("\n")
+            lines = decode_source(read_bytes(file)).split("\n")
         except OSError as error:
             raise CannotSabotage(f"the source of {self.target} cannot be read: {error}") from None
         start = code.co_firstlineno - 1

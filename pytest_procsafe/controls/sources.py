@@ -6,7 +6,7 @@ import ast
 import re
 import warnings
 from bisect import bisect_right
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import decode_source
@@ -158,19 +158,28 @@ class Source:
 def helpers_of(test: Function, sources: Sequence[Source]) -> list[Function]:
     """The functions in `sources` that the test may reach, going by the names that it uses."""
     helpers: dict[Function, None] = {}
-    seen = {test.name}
+    seen = {"test"}  # as in `subtests.test`
     names = set(test.mentions)
     while names := names - seen:
         seen |= names
-        reached = _named(names, sources)
+        reached = [f for name in names for f in _named(name, test, sources) if f is not test]
         helpers.update(dict.fromkeys(reached))
         values = (v for source in sources for name in names for v in source.values.get(name, ()))
         names = names_in(*values).union(*(function.mentions for function in reached))
     return sorted(helpers, key=lambda helper: (helper.source.path, helper.first_line))
 
 
-def _named(names: Iterable[str], sources: Sequence[Source]) -> list[Function]:
-    return [found for source in sources for name in names for found in source.by_name.get(name, ())]
+def _named(name: str, test: Function, sources: Sequence[Source]) -> list[Function]:
+    found = [function for source in sources for function in source.by_name.get(name, ())]
+    if not test.classes or all(function.classes != test.classes for function in found):
+        return found
+    # The test's class has such a method, so a sibling class's is not meant.
+    return [
+        function
+        for function in found
+        if function.classes in ((), test.classes)
+        or test.classes[-1].name in names_in(*function.classes[-1].bases)
+    ]
 
 
 class Sources(dict[Path, Source]):

@@ -15,8 +15,7 @@ from pytest_procsafe.controls.assertions import Assertion, Key
 from pytest_procsafe.controls.project import Project
 from pytest_procsafe.controls.recording import Recorder
 from pytest_procsafe.controls.sabotages import Sabotage
-from pytest_procsafe.controls.sources import Function
-from pytest_procsafe.controls.stepping import Listener, Stepper, Tracer
+from pytest_procsafe.controls.stepping import Body, Listener, Stepper, Tracer
 from pytest_procsafe.controls.targets import CannotSabotage
 from pytest_procsafe.controls.trial import End, Result, Trial
 
@@ -25,7 +24,7 @@ from pytest_procsafe.controls.trial import End, Result, Trial
 class Subject:
     """The test of a trial."""
 
-    function: Function | None
+    body: Body | None
     assertions: Sequence[Assertion]
     # Hypothesis runs the body many times, and each must meet the sabotage alike.
     repeats: bool
@@ -52,7 +51,7 @@ class Stage(Listener):
         self._restarts = subject.repeats and bool(trial.after or getattr(sabotage, "call", None))
         self.recorder = Recorder(project) if trial.recorded else None
         followed = [a for a in subject.assertions if trial.followed or a.key == trial.after]
-        self._stepper = Stepper(subject.function, followed, self)
+        self._stepper = Stepper(subject.body, followed, self)
 
     def prepare(self, get_fixture: Callable[[str], object]) -> None:
         """Outside the test, where an asynchronous fixture can still be set up."""
@@ -85,7 +84,7 @@ class Stage(Listener):
         """Around the test's call. unittest's setUp is within it, so its body has to be awaited."""
         if self.trial.followed or (self._sabotage and self.trial.when == "call"):
             self._stepper.start()
-        if self.subject.function is None:
+        if self.subject.body is None:
             self.test_began()
         try:
             yield

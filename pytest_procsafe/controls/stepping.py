@@ -14,8 +14,9 @@ from typing import Any
 from pytest_procsafe.controls.assertions import Assertion
 from pytest_procsafe.controls.failures import is_failure
 from pytest_procsafe.controls.project import file_of
-from pytest_procsafe.controls.sources import Function
 
+# A function's file, first line and name.
+Body = tuple[Path, int, str]
 Tracer = Callable[[FrameType, str, Any], Any]
 
 
@@ -37,7 +38,7 @@ class Listener:
 
 class Stepper:
     def __init__(
-        self, test: Function | None, assertions: Sequence[Assertion], listener: Listener
+        self, test: Body | None, assertions: Sequence[Assertion], listener: Listener
     ) -> None:
         self._test = test
         self._listener = listener
@@ -73,7 +74,7 @@ class Stepper:
         return self._follow(by_line) if by_line else self._listener.entered(frame)
 
     def _examine(self, frame: FrameType) -> tuple[bool, dict[int, list[Assertion]]]:
-        code, path, test = frame.f_code, file_of(frame), self._test
+        code, path = frame.f_code, file_of(frame)
         lines = {line for *_, line in code.co_lines()} if path in self._in_file else set()
         by_line = defaultdict(list)
         for assertion in self._in_file.get(path, ()):
@@ -81,12 +82,7 @@ class Stepper:
             if code.co_firstlineno not in assertion.extent:
                 for line in lines.intersection(assertion.extent):
                     by_line[line or 0].append(assertion)
-        is_test = test is not None and (path, code.co_firstlineno, code.co_name) == (
-            test.source.path,
-            test.first_line,
-            test.name,
-        )
-        return is_test, dict(by_line)
+        return (path, code.co_firstlineno, code.co_name) == self._test, dict(by_line)
 
     def _follow(self, by_line: dict[int, list[Assertion]]) -> Tracer:
         within: list[Assertion] = []

@@ -75,6 +75,17 @@ class Catalog:
                 return found
         return None
 
+    def body_of(self, item: pytest.Item) -> tuple[Path, int, str] | None:
+        """Where the test's own code begins, which is deeper in if a function made the test."""
+        if (function := self.function_of(item)) is None:
+            return None
+        source, inner = function.source, _innermost(item)
+        if isinstance(inner, FunctionType) and _file_of(inner) == source.path:
+            code = inner.__code__
+            if source.function_at(code.co_firstlineno) is function:
+                return source.path, code.co_firstlineno, code.co_name
+        return source.path, function.first_line, function.name
+
     def _read(self, path: Path) -> Source | None:
         try:
             return self.sources[path] if self.project.is_test_module(path) else None

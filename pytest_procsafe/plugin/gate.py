@@ -127,7 +127,9 @@ class Gate:
         ]:
             if found := [row for row in rows if row.verdict is verdict]:
                 headline = f"{len(found)} of {gate.total(rows, self._adjective)} {state}"
-                lines = [line for line, _ in gate.table(found)]
+                # The terminal prints a could-not-grade's text too, just before the whole table.
+                is_brief = verdict is Verdict.COULD_NOT_GRADE
+                lines = [line for line, colour in gate.table(found) if colour or not is_brief]
                 tally.add_finding(_TITLE, verdict, "\n".join([headline, *lines]), shown=True)
 
     @property

@@ -15,6 +15,7 @@ import pytest
 
 from pytest_procsafe import verdict
 from pytest_procsafe.controls.staging import Stage, Subject
+from pytest_procsafe.controls.targets import CannotSabotage
 from pytest_procsafe.controls.trial import End, Result, Trial
 from pytest_procsafe.plugin import private
 from pytest_procsafe.plugin.results import reason_of, results
@@ -71,7 +72,7 @@ class Trials:
         if isinstance(sabotage, int):
             sabotage = getattr(self._run.controls[sabotage].control, "sabotage", None)
         repeats = hasattr(getattr(item, "obj", None), "hypothesis")
-        subject = Subject(catalog.function_of(item), catalog.candidates(item).all, repeats)
+        subject = Subject(catalog.body_of(item), catalog.candidates(item).all, repeats)
         stage = self._stage = Stage(trial, sabotage, subject, catalog.project)
         if trial.when == "setup":
             _precede(item, "setup", lambda: stage.prepare(self._fixture))
@@ -81,8 +82,14 @@ class Trials:
         return stage.result(*self._ending(), self._errors)
 
     def _fixture(self, name: str) -> object:
-        # One of its own, which is undone with the sabotage and not with the test's.
-        return pytest.MonkeyPatch() if name == "monkeypatch" else private.fixture(self._item, name)
+        if name == "monkeypatch":  # one of its own, which is undone with the sabotage
+            return pytest.MonkeyPatch()
+        try:
+            return private.fixture(self._item, name)
+        except pytest.FixtureLookupError as error:
+            raise CannotSabotage(
+                f"a sabotage function's parameters are fixtures, and there is no {error.argname!r}"
+            ) from None
 
     def _ending(self) -> tuple[End, str]:
         for report in self._reports:

@@ -127,6 +127,40 @@ SHOWN = """
                 with self.subTest(n=n):
                     self.assertEqual(add(n), n)
 
+    class TestOne:
+        def verify(self):
+            assert add(1) == 1
+
+        @control(sabotage.returns("app.add", 0), fails="add(1) == 1")
+        def test_own_method(self):
+            self.verify()
+
+    class TestSibling:
+        def verify(self):
+            assert add(1) == 1
+
+    def make_test(n):
+        @control(sabotage.returns("app.add", 0))
+        def test():
+            assert add(n) == n
+        return test
+
+    test_made_by_a_function = make_test(1)
+
+    def hiding(test):
+        def hidden():
+            test()
+        return hidden
+
+    @control(sabotage.returns("app.add", 0))
+    @hiding
+    def test_behind_a_decorator():
+        assert add(1) == 1
+
+    @control(sabotage.rewrite("app.add", "a + b", "0"))
+    def test_fake_file_system(fs):
+        assert add(1) == 1
+
     class TestAsyncUnit(unittest.IsolatedAsyncioTestCase):
         @control(sabotage.returns("app.fetch", 0))
         async def test_fetch(self):
@@ -165,7 +199,7 @@ SHOWN = """
 def test_controls_show_assertions_failing_in_every_kind_of_test(suite, workers):
     write_tests(suite, SHOWN)
     suite.write("test_shared.py", "def check_elsewhere(total):\n    assert total > 2\n")
-    plugins = ["-p", "asyncio", "-p", "hypothesispytest"]
+    plugins = ["-p", "asyncio", "-p", "hypothesispytest", "-p", "fakefs"]
     result = suite.pytest("--procsafe-controls", *plugins, *workers)
     assert len(verdicts(result)) == SHOWN.count("control(")
     assert set(verdicts(result).values()) == {"pass"}
@@ -241,6 +275,10 @@ UNSHOWN = """
     def test_broken_sabotage():
         assert app.add(1, 2) == 3
 
+    @control(lambda no_such: None)
+    def test_unknown_fixture():
+        assert app.add(1, 2) == 3
+
     @control(sabotage.returns("app.ad", 0))
     def test_missing():
         assert app.add(1, 2) == 3
@@ -261,6 +299,15 @@ UNSHOWN = """
         total = app.add(1, 2)
         same = total
         assert total == same
+
+    @control(nan)
+    def test_nan_in_order():
+        total = app.add(1, 2)
+        assert total <= total
+
+    @control(sabotage.returns("app.add", [float("nan")]))
+    def test_nan_within():
+        unittest.TestCase().assertEqual(app.add([1], [])[0], app.add([1], [])[0])
 
     @control(nan)
     def test_nan_twice():
@@ -307,10 +354,13 @@ REASONS = {
     "TestUnit::test_error_in_the_callable": ("could-not-grade", NOT_ITS_OWN),
     "test_other_error_through_raises": ("could-not-grade", "crashed with KeyError"),
     "test_broken_sabotage": ("could-not-grade", "the sabotage itself raised AssertionError"),
+    "test_unknown_fixture": ("could-not-grade", "are fixtures, and there is no 'no_such'"),
     "test_missing": ("could-not-grade", "app.ad is missing (did you mean add?)"),
     "test_never_called": ("could-not-grade", "app.unused was never called"),
     "test_nan": ("could-not-grade", "unequal to itself"),
     "test_nan_by_hand": ("could-not-grade", "unequal to itself"),
+    "test_nan_in_order": ("could-not-grade", "unequal to itself"),
+    "test_nan_within": ("could-not-grade", "unequal to itself"),
     "test_nan_twice": ("could-not-grade", "unequal to itself"),
     "test_fails_alone": ("could-not-grade", "even without the sabotage"),
     "test_fails_the_second_time": ("could-not-grade", "even without the sabotage"),

@@ -120,6 +120,18 @@ def test_the_simplest_marker_is_preferred_and_fits_every_kind_of_test(suite):
     assert [*gated.verdicts.values()].count("pass") == len(gated.verdicts) - 1  # the blind one
 
 
+def test_the_project_is_searched_where_it_is_installed_and_a_library_is_not(suite):
+    for file in ("src/ours.py", ".tox/site-packages/ours.py", ".tox/site-packages/theirs.py"):
+        suite.write(file, "def one():\n    return 1\n")
+    suite.write("tests/helper.py", "def one():\n    return 1\n")
+    tests = (
+        f"import {m}\ndef test_{m}():\n    assert {m}.one()\n" for m in ("ours", "theirs", "helper")
+    )
+    suite.write("tests/test_it.py", "".join(tests))
+    result = suite.pytest(*SEARCH, "-o", "pythonpath=.tox/site-packages")
+    assert [*map(bool, suggestions(result).values())] == [True, False, False]
+
+
 def test_a_hang_is_cut_off_long_before_the_control_timeout(suite):
     write_tests(
         suite,
