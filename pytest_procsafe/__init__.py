@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from pytest_procsafe.processes.orphans import is_orphan
     from pytest_procsafe.processes.procs import Procs
     from pytest_procsafe.processes.running import Result
-    from pytest_procsafe.redact import keep_secret
+    from pytest_procsafe.processes.secrets import keep_secret
 
 __all__ = [
     "Child",
@@ -46,7 +46,7 @@ _HOMES = {
     "Result": "processes.running",
     "is_orphan": "processes.orphans",
     "hand_over": "processes.handover",
-    "keep_secret": "redact",
+    "keep_secret": "processes.secrets",
     "owned_scratch": "files.scratch",
 }
 

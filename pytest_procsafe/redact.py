@@ -20,6 +20,8 @@ _NAME_END = rf"{_SECRET_WORD}[\w.-]{{0,64}}"
 _VALUE = r"""(?:"(?P<double>[^"\n]*)"|'(?P<single>[^'\n]*)'|(?P<bare>[^\s"']+))"""
 _SECRET_IN_TEXT = [
     r"""://[^\s/:@"']{0,256}:(?P<bare>[^\s/"']{1,4096})@""",
+    r"""://[^\s/:@"']{1,256}:(?!\d{1,5}[/?#])(?P<bare>[^\s@"']{1,256})@""",
+    r""":(?P<bare>[^\s:"']{1,256})@(?:tcp|unix)\(""",  # Go's data source names
     r"""://(?P<bare>[^\s/:@"']{1,4096})@""",
     r"""\b(?:bearer|authorization: {0,3}\w{1,16}) {1,3}(?P<bare>[^\s"']+)""",
     rf"""{_NAME_END}(?:=(?!=)|["']?: {{1,3}}|["']:| = ){_VALUE}""",
@@ -33,37 +35,9 @@ _ASSIGNMENT = r"(?s)([\w.-]+)=(.*)"
 _SHORTEST_GUESSED_SECRET = 5
 _NOT_SECRET_VARIABLES = {"SSH_AUTH_SOCK", "TOKENIZERS_PARALLELISM"}
 
+# Both are added to by `processes.secrets`.
 kept_secrets: set[str] = set()
-# The suite's own `pytest_procsafe_redact` hooks.
 filters: list[Callable[[str], str]] = []
-_listeners: list[Callable[[str, object], None]] = []
-
-
-def keep_secret(value: str | bytes) -> None:
-    """Hide this value in every command line and output that procsafe writes."""
-    secret = os.fsdecode(value)
-    if secret and secret not in kept_secrets:
-        kept_secrets.add(secret)
-        _tell(_listeners, [secret])
-
-
-def add_filter(apply: Callable[[str], str]) -> None:
-    filters.append(apply)
-    _tell(_listeners, [])
-
-
-def listen(listener: Callable[[str, object], None]) -> None:
-    """For the keeper, which is another process and must hide the same."""
-    _listeners.append(listener)
-    _tell([listener], kept_secrets)
-
-
-def _tell(listeners: list[Callable[[str, object], None]], secrets: Iterable[str]) -> None:
-    for listener in listeners:
-        for secret in secrets:
-            listener("secret", secret)
-        if filters:
-            listener("redact hook", True)
 
 
 @lru_cache(maxsize=4096)

@@ -8,7 +8,7 @@ import sys
 from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
-__all__ = ["fcntl", "os", "resource", "select", "signal", "time"]
+__all__ = ["fcntl", "os", "resource", "select", "signal", "subprocess", "time"]
 
 if TYPE_CHECKING:
     import fcntl
@@ -16,10 +16,12 @@ if TYPE_CHECKING:
     import resource
     import select
     import signal
+    import subprocess
     import time
 else:
-    os, select, signal, time = (
-        SimpleNamespace(**vars(__import__(name))) for name in ("os", "select", "signal", "time")
+    os, select, signal, subprocess, time = (
+        SimpleNamespace(**vars(__import__(name)))
+        for name in ("os", "select", "signal", "subprocess", "time")
     )
     fcntl, resource = (
         SimpleNamespace(**({} if sys.platform == "win32" else vars(__import__(name))))

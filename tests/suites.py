@@ -142,8 +142,12 @@ class Suite:
 
     def survivors(self):
         """The live processes that work in the project, found without any code of ours."""
-        everyone = psutil.process_iter(["cwd"])
-        return [process for process in everyone if process.info["cwd"] == str(self.path.resolve())]
+        found = []
+        for pid in psutil.pids():
+            with suppress(OSError, psutil.Error):
+                if os.readlink(f"/proc/{pid}/cwd") == str(self.path.resolve()):
+                    found.append(psutil.Process(pid))
+        return found
 
     def use(self, *names):
         """Copy files from tests/planted into the project."""

@@ -35,11 +35,12 @@ def consumer(request, suite, scratch):
 
 
 SAY_PID = """
-    import os, time, psutil, pytest
+    import socket, time, pytest
 
     def server_pid(redis):
-        everyone = psutil.process_iter(["cwd"])
-        return next(each.pid for each in everyone if each.info["cwd"] == str(redis.directory))
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(str(redis.directory / "socket"))
+            return connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)
 
     @pytest.mark.parametrize("n", range(2))
     def test_it(redis, n):

@@ -16,6 +16,8 @@ from pytest_procsafe.redact import command_line, escape, redact
         (["env", "AWS_SECRET_ACCESS_KEY=abc", "app"], "env AWS_SECRET_ACCESS_KEY=*** app"),
         (["java", "-Dssl.keyStorePassword=abc"], "java -Dssl.keyStorePassword=***"),
         (["git", "https://u:p@ss@host/x"], "git https://u:***@host/x"),
+        (["psql", "postgres://u:a/b@h/db"], "psql postgres://u:***@h/db"),
+        (["app", "u:abc@tcp(h)/db"], "app u:***@tcp(h)/db"),
         (["git", "https://abc@host/x"], "git https://***@host/x"),
         (["curl", "https://host/?a=1&api_key=abc"], "curl https://host/?a=1&api_key=***"),
         (["curl", "-u", "me:abc"], "curl -u me:***"),
@@ -34,6 +36,7 @@ def test_secrets_are_hidden(argv, shown):
     [
         "gunicorn app:wsgi --bind 127.0.0.1:8000 --workers=4",
         "curl http://localhost:8000/keys --keyboard us --bypass x --passive y",
+        "npm view http://localhost:4873/@scope/package",
         "app --no-auth --port 80",
         "assert token == 'expected'",
     ],

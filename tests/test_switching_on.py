@@ -4,7 +4,7 @@ import os
 import sys
 
 import pytest
-from suites import IMPATIENT, PROCSAFE, PYTEST
+from suites import IMPATIENT, PROCSAFE, PYTEST, as_pid_1
 
 AUTOLOAD = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "", "PYTHONWARNINGS": "ignore"}
 LEAKS = "import plant\ndef test_it(): plant.daemon()"
@@ -131,3 +131,34 @@ def test_where_processes_cannot_be_watched_a_suite_is_unharmed_and_our_checks_ar
     result = suite.run([*PYTEST, "-p", "windows", *command[len(PYTEST) :]])
     assert result.verdicts == {"test_plain": "pass", "test_procs": "could-not-grade"}
     assert "the guard cannot run: processes cannot be watched on Windows" in result.output
+
+
+def test_no_procsafe_wins(suite):
+    suite.write("test_it.py", "def test_it(): pass")
+    result = suite.run([*PYTEST, "-p", "procsafe", "-p", "no:procsafe"])
+    assert (result.code, "guard on" in result.output) == (0, False)
+
+
+def test_what_the_calling_programs_own_thread_starts_is_left_alone(suite):
+    suite.write(
+        "program.py",
+        """
+        import sys, plant, pytest
+        from concurrent.futures import ThreadPoolExecutor
+        plant.theirs = ThreadPoolExecutor(1)
+        plant.theirs.submit(int).result()
+        print("returned", int(pytest.main(sys.argv[1:])), plant.kept[0].poll())
+        plant.end(plant.kept[0])
+        """,
+    )
+    suite.write(
+        "test_it.py", "import plant\ndef test_it(): plant.theirs.submit(plant.child).result()"
+    )
+    result = suite.run([sys.executable, "program.py", "-p", "procsafe", *IMPATIENT])
+    assert result.output.endswith("returned 0 None\n")
+
+
+def test_as_pid_1_without_a_keeper_an_unmarked_orphan_is_a_stranger(suite):
+    suite.write("test_it.py", "import plant\ndef test_it(): plant.daemon(before=plant.DROP_MARK)")
+    command = suite.pytest_command(*IMPATIENT, "-o", "procsafe_backend=portable")
+    assert suite.run([*as_pid_1(), *command]).code == 0

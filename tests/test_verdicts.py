@@ -105,6 +105,34 @@ def test_it():
     try: require(0, 'why')
     except Exception: assert False
 """
+FAILS_THEN_FINALLY = """
+from pytest_procsafe import *
+def test_it():
+    try: assert False
+    finally: require(0, 'why')
+"""
+REPLACES_A_FAILURE = FAILS_THEN_FINALLY.replace("finally", "except AssertionError")
+LATE_TEARDOWN_FAILS = """
+import pytest
+@pytest.fixture(scope="module", params=[1, 2])
+def wide(request):
+    yield
+    assert request.param == 2
+def test_it(wide): pass
+"""
+XFAIL_BROKEN = BROKEN.replace("def test_it", "@pytest.mark.xfail(strict=True)\ndef test_it")
+EXITS_0 = "import pytest\ndef test_a(): pass\ndef test_b(): pytest.exit('', returncode=0)"
+STOPS_EARLY = """
+import pytest
+from pytest_procsafe import *
+def late():
+    yield
+    require(0, 'why')
+narrow = pytest.fixture(late, name="narrow")
+wide = pytest.fixture(late, name="wide", scope="session")
+def test_a(narrow, wide): pass
+def test_b(): pass
+"""
 
 
 @pytest.mark.parametrize(
@@ -112,6 +140,14 @@ def test_it():
     [
         pytest.param(UNGRADED + FAILS, (), False, 1, "fail", id="fail outranks it"),
         pytest.param(SWALLOWS_THEN_FAILS, (), False, 1, "fail", id="in one test too"),
+        pytest.param(FAILS_THEN_FINALLY, (), False, 1, "fail", id="nor in a finally"),
+        pytest.param(REPLACES_A_FAILURE, (), False, 2, "could-not-grade", id="but in an except"),
+        pytest.param(LATE_TEARDOWN_FAILS, (), True, 1, "fail", id="teardown in the next set-up"),
+        pytest.param(XFAIL_BROKEN, (), True, 2, "could-not-grade", id="set-up error under xfail"),
+        pytest.param(EXITS_0, (), True, 2, "could-not-grade", id="pytest.exit with 0"),
+        pytest.param(SKIPS, ("--setup-plan",), True, 0, "could-not-grade", id="only listing"),
+        pytest.param(STOPS_EARLY, ("-x",), True, 2, "could-not-grade", id="the last teardown"),
+        pytest.param(FAILS, ("-o", "procsafe_grace=x"), True, 4, "could-not-grade", id="setting"),
         pytest.param(UNGRADED, OWN_EXIT, False, 125, "could-not-grade", id="its own exit code"),
         pytest.param(UNGRADED, (*OWN_EXIT, "-x", *XDIST), False, 125, "could-not-grade", id="-x"),
         pytest.param(FAILS, ("-x", *XDIST), True, 1, "fail", id="-x -n2 with the guard"),
@@ -157,6 +193,16 @@ def test_one_that_belongs_to_no_test_is_the_runs(suite, workers):
     assert (result.code, result.report["verdict"]) == (2, "could-not-grade")
     assert "COULD-NOT-GRADE the run - why late" in result.output
     assert result.junit_results("the run") == ["error"]
+
+
+@pytest.mark.parametrize("where", ["", "def pytest_sessionstart(): "], ids=["module", "hook"])
+def test_one_in_a_conftest_is_the_runs(suite, where):
+    suite.write("conftest.py", f"import pytest_procsafe\n{where}pytest_procsafe.require(0, 'why')")
+    suite.write("test_it.py", "def test_it(): pass")
+    result = suite.pytest(*OWN_EXIT)
+    assert (result.code, result.report["verdict"]) == (125, "could-not-grade")
+    assert "could-not-grade: why" in result.output
+    assert result.report["findings"][0]["reason"].startswith("why")
 
 
 @pytest.mark.parametrize("broken", ["table.last_pid", "tree.look", "describe.members"])

@@ -12,6 +12,7 @@ import pytest
 from pytest_procsafe import verdict
 from pytest_procsafe.plugin.guard_settings import GuardSettings
 from pytest_procsafe.plugin.leak_notes import LeakNotes
+from pytest_procsafe.plugin.results import results
 from pytest_procsafe.plugin.verdicts import recorder
 from pytest_procsafe.processes import ledger, sites, table
 from pytest_procsafe.processes.board import Board
@@ -66,11 +67,13 @@ class Guard:
         self._ending_with_test: list[Owner] = []  # the test, and its function-scoped fixtures
         self._ended: list[Owner] = []  # and not yet judged
         self._by_node: dict[object, Owner] = {}
+        self.began = books.latest_mark
         self._before = books.switch(self.run), books.may_outlive
         books.may_outlive = self._may_outlive
         self.books.scope_owners.append(self._owner_for_scope)
         recorder(config).amendments.append(self._notes.attach)
         config.pluginmanager.register(self._notes, "procsafe-leak-notes")
+        results(config).last_steps.append(self._end_session)
         sites.watch_spawns()
 
     def close(self) -> None:
@@ -176,8 +179,7 @@ class Guard:
     def pytest_keyboard_interrupt(self) -> None:
         self._notes.interrupted = True
 
-    @pytest.hookimpl(trylast=True)
-    def pytest_sessionfinish(self) -> None:
+    def _end_session(self) -> None:
         if not self._is_passive():
             self._ended += self._ending_with_test
             if hasattr(self._config, "workerinput") and not self._board:

@@ -47,7 +47,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None]:
     """Outermost, so that we fork before output is captured and before any conftest.py runs."""
-    if "procsafe" in early_config.known_args_namespace.plugins:
+    asked_for = "procsafe" in early_config.known_args_namespace.plugins
+    if asked_for and not early_config.pluginmanager.is_blocked("procsafe"):
         from pytest_procsafe.plugin import guard_setup
 
         guard_setup.switch_on(early_config)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import atexit
 import logging
 import os
 import sys
+import threading
 from collections.abc import Sequence
 from typing import Any
 
 import pytest
 
-from pytest_procsafe import redact
 from pytest_procsafe.plugin import guard_settings, private
 from pytest_procsafe.plugin.guard import Guard
 from pytest_procsafe.plugin.results import results
@@ -27,6 +28,7 @@ from pytest_procsafe.verdict import Verdict
 
 
 def switch_on(config: pytest.Config) -> None:
+    results(config).guarded = True  # first, so that a bad setting leaves no earlier report
     settings = guard_settings.read(config)
     books = ledger.existing()
     nested = bool(books and books.scope_owners)  # pytest.main() inside a guarded test
@@ -73,10 +75,10 @@ class GuardedRun:
         self._config = config
         self._settings = settings
         self._results = results(config)
-        self._results.guarded = True
         self._session: pytest.Session | None = None
         self._board: board.Board | None = None
         self._guard: Guard | None = None
+        self._judges_at_exit = False
         if unusable := table.unusable():
             self._header = f"procsafe: the guard cannot run: {unusable}"
             self._results.add_finding("the guard", Verdict.COULD_NOT_GRADE, unusable)
@@ -84,9 +86,16 @@ class GuardedRun:
         books = ledger.shared(lambda: None if why_portable else board.nearest_keeper())
         if books.keeper == os.getppid() and not nested:
             self._take_board(books)
+        if not nested:
+            others = set(threading.enumerate()) - {threading.current_thread()}
+            books.foreign_threads = {thread.ident for thread in others}
         self._guard = Guard(config, settings, books, self._board)
         config.pluginmanager.register(self._guard, "procsafe-guard")
         config.add_cleanup(self._finish)
+        self._is_the_program = private.started_from_command_line()
+        if not self._board:
+            atexit.register(self._judge_at_exit)  # now, so that it runs after the suite's own
+        self._exit_handlers = atexit._ncallbacks()
         self._name_backend(books, why_portable or "this process has no keeper")
 
     def _name_backend(self, books: ledger.Ledger, why_portable: str) -> None:
@@ -108,7 +117,6 @@ class GuardedRun:
         notes.post("terms", self._terms())
         notes.post("session", "began")
         books.on_helper = lambda helper: notes.post("helper", helper)
-        redact.listen(notes.post)
 
     def _terms(self) -> dict[str, Any]:
         """The fields of `aftermath.Terms`."""
@@ -146,25 +154,45 @@ class GuardedRun:
         guard = self._guard
         if guard is None or guard.books.pid != os.getpid():
             return
-        graded = self._results.exited_could_not_grade
         try:
-            suspect = guard.books.may_hold([guard.run])
+            suspect = guard.books.holds_any() and not guard.run.ended
             if self._board:
-                if suspect:  # only we know their lines, and only we can call the redaction hooks
-                    self._board.post("described", guard.judge.describe_live(guard.run))
-                self._board.post("terms", self._terms())
-                self._board.post("session", "could-not-grade" if graded else "finished")
-            elif suspect and not guard.run.ended:
-                self._judge_without_keeper(guard, graded)
+                self._leave_to_keeper(guard, self._board, suspect)
+            elif suspect and atexit._ncallbacks() > self._exit_handlers:
+                self._judges_at_exit = True  # one of the new handlers may be meant to stop them
+            elif suspect:
+                self._judge_the_run(guard)
         finally:
             guard.close()
+            if not self._judges_at_exit:
+                atexit.unregister(self._judge_at_exit)
 
-    def _judge_without_keeper(self, guard: Guard, graded: bool) -> None:
+    def _leave_to_keeper(self, guard: Guard, notes: board.Board, suspect: bool) -> None:
+        if suspect:
+            from pytest_procsafe.plugin import guard_exit
+
+            # Only we know their lines, and only we can call the redaction hooks.
+            notes.post("described", guard.judge.describe_live(guard.run))
+            guard_exit.watch_the_last_join(guard, notes, self._settings.grace)
+        notes.post("terms", self._terms())
+        graded = self._results.exited_could_not_grade
+        notes.post("session", "could-not-grade" if graded else "finished")
+
+    def _judge_the_run(self, guard: Guard) -> None:
+        from pytest_procsafe.plugin import guard_exit
         from pytest_procsafe.processes import aftermath
 
-        outcome = aftermath.Aftermath(list(guard.judge.judge([guard.run], None).values()), [])
-        guard.judge.stop_leaks()
+        outcome = guard_exit.judge_and_stop(guard)
         terms = aftermath.Terms(**self._terms())
         aftermath.announce(outcome, terms)
         if session := self._session:
+            graded = self._results.exited_could_not_grade
             session.exitstatus = aftermath.exit_code(outcome, terms, session.exitstatus, graded)
+
+    def _judge_at_exit(self) -> None:
+        guard, session = self._guard, self._session
+        if self._judges_at_exit and guard and session and guard.books.pid == os.getpid():
+            before = session.exitstatus
+            self._judge_the_run(guard)
+            if self._is_the_program and session.exitstatus != before:
+                os._exit(session.exitstatus)  # nothing else can change the exit code now

@@ -48,6 +48,19 @@ class LeakNotes:
             self._excuses += [(excuse, leaked) for excuse in excuses]
         return bool(excuses)
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        """An entry for a test that is gone from a file that was collected whole is stale too."""
+        listed = {entry for entry in self._settings.known_leaks if "::" in entry}
+        if not listed or "::" in "".join(self._config.args) or self._config.getoption("lf", False):
+            return
+        ids = [plain_id(item.nodeid) for item in items]
+        files = {test.partition("::")[0] for test in ids}
+        for entry in listed.difference(ids, (test.partition("[")[0] for test in ids)):
+            file = entry.partition("::")[0]
+            if file in files or not (self._config.rootpath / file).exists():
+                self._excuses.append((entry, False))
+
     def _take(self) -> dict[str, Any]:
         notes = {"leaks": self.leaks, "zombies": self.zombies, "excuses": self._excuses}
         self.leaks, self.zombies, self._excuses = [], [], []
@@ -77,7 +90,7 @@ class LeakNotes:
         if not hasattr(self._config, "workerinput"):
             self._summarise(self._take())
         elif self.interrupted and board:  # the controller has stopped listening, its keeper has not
-            board.post("worker aftermath", [self._take()["leaks"], []])
+            board.post("aftermath", [self._take()["leaks"], []])
         else:
             vars(self._config)["workeroutput"]["procsafe_notes"] = self._take()
 

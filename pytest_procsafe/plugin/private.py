@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import tempfile
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -90,3 +91,8 @@ def doctest_failures(error: BaseException | None) -> list[BaseException]:
     """Those that pytest has gathered in `error`, if that is what it is."""
     gathered = type(error).__name__ == "MultipleDoctestFailures"
     return list(getattr(error, "failures", [])) if gathered else []
+
+
+def raised_in_a_teardown(error: BaseException) -> bool:
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(frame.f_code is pytest.FixtureDef.finish.__code__ for frame in frames)

@@ -15,10 +15,10 @@ def pytest_plugin_registered(plugin: object, manager: pytest.PytestPluginManager
 
 def _install(hook: Callable[..., object]) -> None:
     """For good: the run's own leaks are described after pytest has cleaned up."""
-    from pytest_procsafe import redact
+    from pytest_procsafe.processes import secrets
 
     def apply(text: str) -> str:
         result = hook(text)
         return text if result is None else str(result)
 
-    redact.add_filter(apply)
+    secrets.add_filter(apply)

@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 
 from pytest_procsafe import report as report_file
-from pytest_procsafe.plugin import hookspecs, settings
+from pytest_procsafe.plugin import errors, hookspecs, settings
 from pytest_procsafe.report import Finding
 from pytest_procsafe.verdict import Verdict
 
@@ -71,6 +71,7 @@ def set_could_not_grade(report: Report, reason: str, details: str = "") -> None:
 
 def set_failed(report: Report, text: str) -> None:
     report.outcome = "failed"
+    vars(report).pop("procsafe_summary", None)
     report.longrepr = text
     vars(report).pop("wasxfail", None)  # with it, pytest would not count the failure
 
@@ -83,6 +84,8 @@ def printable(text: str) -> str:
 
 
 def reason_of(report: Report) -> str:
+    if summary := getattr(report, "procsafe_summary", None):
+        return str(summary)
     crash = getattr(report.longrepr, "reprcrash", None)
     if isinstance(report.longrepr, tuple):
         return report.longrepr[2]
@@ -93,16 +96,16 @@ def reason_of(report: Report) -> str:
 class Results:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._pid = os.getpid()
-        self.exit_code = settings.read(config, "procsafe_could_not_grade_exit")
-        if not 2 <= self.exit_code <= 255:
-            settings.refuse("procsafe_could_not_grade_exit", "from 2 to 255", self.exit_code)
+        self._session_pid = 0
         self.guarded = False
         self.silent = False  # in a control's trial, where nothing is to be kept
         self.exited_could_not_grade = False
         self.findings: list[Finding] = []
         self.shown: set[Finding] = set()
         self.sections: dict[str, Any] = {}
+        # Taken last first, when the session has finished in any way, and before it is graded.
+        self.last_steps: list[Callable[[], None]] = []
+        self._interrupted = False
         self._amends_junit = False
         self._counts: Counter[Verdict | None] = Counter()
         self._not_really_failed = 0  # of those that pytest counts as failed
@@ -110,6 +113,9 @@ class Results:
         self._session: pytest.Session | None = None
         self.report_path: str | None = None
         self._start_report(vars(config.known_args_namespace).get("procsafe_report"))
+        self.exit_code: int = settings.read(config, "procsafe_could_not_grade_exit")
+        if not 2 <= self.exit_code <= 255:
+            settings.refuse("procsafe_could_not_grade_exit", "from 2 to 255", self.exit_code)
 
     def _start_report(self, name: str | None) -> None:
         if name and not self.report_path:
@@ -144,8 +150,9 @@ class Results:
             if before is None or (verdict is not None and Verdict.worst(before, verdict) != before):
                 self._rows[test] = verdict, reason
 
+    @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
-        self._session = session
+        self._session, self._session_pid = session, os.getpid()
         self._start_report(self._config.getoption("procsafe_report"))
 
     @pytest.hookimpl(trylast=True)
@@ -184,18 +191,38 @@ class Results:
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
         """After every plain implementation, and before the terminal's summary."""
-        yield
+        try:
+            yield
+        except BaseException as error:  # from the teardown of a session that stopped early
+            if not errors.reasons_in(error):
+                self.add_finding("the run", Verdict.FAIL, f"its last teardown raised {error!r}")
+                raise
+        finally:
+            for step in reversed(self.last_steps):
+                step()
         if hasattr(self._config, "workerinput"):
             rows = [tuple(finding.row().values()) for finding in self.findings]
             vars(self._config)["workeroutput"]["procsafe_findings"] = rows
             return
-        if self.guarded and set(self._counts) == {None} and session.exitstatus == _EXIT.OK:
-            self.add_finding("the run", Verdict.COULD_NOT_GRADE, "every test was skipped")
+        if self.guarded and session.exitstatus == _EXIT.OK and (why := self._unmeasured(session)):
+            self.add_finding("the run", Verdict.COULD_NOT_GRADE, why)
         self._settle_exit_code(session)
         if self.junit_path and (self.findings or self._amends_junit):
             from pytest_procsafe import junit
 
             self._write(self.junit_path, lambda path: junit.amend(path, self.findings))
+
+    def pytest_keyboard_interrupt(self) -> None:
+        self._interrupted = True
+
+    def _unmeasured(self, session: pytest.Session) -> str | None:
+        """Why a run that would exit 0 is no pass."""
+        only_lists = ("collectonly", "setuponly", "showfixtures", "show_fixtures_per_test")
+        if not session.testscollected or any(map(self._config.getoption, only_lists)):
+            return None
+        if self._interrupted:
+            return "pytest.exit() ended it early"
+        return "every test was skipped" if set(self._counts) == {None} else None
 
     def _verdict(self) -> Verdict:
         verdicts = [*self._counts, *(finding.verdict for finding in self.findings)]
@@ -226,19 +253,20 @@ class Results:
     @pytest.hookimpl(trylast=True)
     def pytest_unconfigure(self) -> None:
         """Only now is the exit code final."""
-        session = self._session
-        if not self.report_path or not session or os.getpid() != self._pid:
+        if self._session is None or os.getpid() != self._session_pid:
             return
-        if hasattr(self._config, "workerinput"):
-            return
-        verdict = self._verdict()
-        if session.exitstatus == _EXIT.TESTS_FAILED or session.exitstatus == 6:  # too many warnings
+        verdict, status = self._verdict(), self._session.exitstatus
+        if status in (_EXIT.TESTS_FAILED, 6):  # 6: too many warnings
             verdict = Verdict.FAIL
-        elif session.exitstatus != _EXIT.OK or not self._counts:
+        elif status != _EXIT.OK or not self._counts:
             verdict = Verdict.worst(verdict, Verdict.COULD_NOT_GRADE)
-        self._write(
-            self.report_path, lambda path: report_file.write(path, verdict, self._content())
-        )
+        self.write_report(verdict)
+
+    def write_report(self, verdict: Verdict) -> None:
+        if self.report_path and not hasattr(self._config, "workerinput"):
+            self._write(
+                self.report_path, lambda path: report_file.write(path, verdict, self._content())
+            )
 
     def _content(self) -> dict[str, Any]:
         tests = [

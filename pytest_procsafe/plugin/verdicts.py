@@ -4,22 +4,33 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator
 
 import pytest
 
 from pytest_procsafe import verdict
-from pytest_procsafe.plugin import private
-from pytest_procsafe.plugin.results import printable, results, set_could_not_grade
+from pytest_procsafe.plugin import errors, private
+from pytest_procsafe.plugin.results import printable, reason_of, results, set_could_not_grade
 from pytest_procsafe.verdict import CouldNotGrade, Verdict
 
 _KEY = pytest.StashKey["Recorder"]()
-_NOT_THE_USERS = ("pytest_procsafe", "_pytest", "pluggy", "contextlib")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None]:
+    listening = recorder(early_config)
+    try:
+        yield
+    except Exception as error:
+        if not errors.reasons_in(error.__cause__):
+            raise
+        listening.conftest_gave_up = True
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    recorder(early_config)
+def pytest_cmdline_main(config: pytest.Config) -> int | None:
+    listening = recorder(config)
+    return listening.give_up_before_the_session() if listening.conftest_gave_up else None
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -34,35 +45,6 @@ def recorder(config: pytest.Config) -> Recorder:
     return config.stash[_KEY]
 
 
-def _reasons_in(error: BaseException | None) -> list[str]:
-    """Empty unless could-not-grade is all that `error` amounts to."""
-    if isinstance(error, CouldNotGrade):
-        return [error.reason]
-    reasons = [_reasons_in(each) for each in _wrapped_in(error)]
-    return [reason for each in reasons for reason in each] if all(reasons) else []
-
-
-def _wrapped_in(error: BaseException | None) -> Sequence[BaseException]:
-    if isinstance(error, BaseExceptionGroup):
-        return error.exceptions
-    doctest = sys.modules.get("doctest")
-    if doctest and isinstance(error, doctest.UnexpectedException):
-        return [error.exc_info[1]]
-    return private.doctest_failures(error)
-
-
-def _where(error: CouldNotGrade) -> str:
-    """The user's innermost line."""
-    where = ""
-    step = error.__traceback__
-    while step:
-        package = step.tb_frame.f_globals.get("__name__", "").partition(".")[0]
-        if package not in _NOT_THE_USERS and not step.tb_frame.f_locals.get("__tracebackhide__"):
-            where = f"{step.tb_frame.f_code.co_filename}:{step.tb_lineno}"
-        step = step.tb_next
-    return where
-
-
 class Recorder:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
@@ -70,8 +52,10 @@ class Recorder:
         self._heard: list[CouldNotGrade] = []
         # Called with each report, once could-not-grade has had its say.
         self.amendments: list[Callable[[pytest.Item, pytest.TestReport], None]] = []
+        self.conftest_gave_up = False
         self._in_call = False
         self._quiets_threads = False
+        self._results.last_steps.append(self._blame_the_run)
 
     def record(self, error: CouldNotGrade) -> None:
         self._heard.append(error)
@@ -94,7 +78,7 @@ class Recorder:
         heard, self._heard = self._heard, []
         reasons = dict.fromkeys([*(error.reason for error in heard), *raised])
         root = f"{self._config.rootpath}/"
-        places = dict.fromkeys(_where(error).removeprefix(root) for error in heard)
+        places = dict.fromkeys(errors.users_line(error).removeprefix(root) for error in heard)
         details = "".join(f"\n  at {place}" for place in places if place)
         return "\n".join(reason or "no reason given" for reason in reasons), details
 
@@ -113,26 +97,45 @@ class Recorder:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if self._heard or call.excinfo:
-            self._grade(report, call.excinfo.value if call.excinfo else None)
+            self._grade(item, report, call.excinfo.value if call.excinfo else None)
         for amend in self.amendments:
             amend(item, report)
+        if report.outcome != "passed" and self._results.report_path:
+            # Here, for xdist's controller does not know this process's secrets.
+            vars(report)["procsafe_summary"] = printable(reason_of(report))
         if not self._results.silent and not self._in_call:
             self._config.hook.pytest_procsafe_report_ready(item=item, report=report)
         return report
 
-    def _grade(self, report: pytest.TestReport, error: BaseException | None) -> None:
-        raised = _reasons_in(error)
+    def _grade(
+        self, item: pytest.Item, report: pytest.TestReport, error: BaseException | None
+    ) -> None:
+        raised = errors.reasons_in(error)
         if self._in_call:  # a subtest: what was heard stays, for the test itself
             if raised:
                 set_could_not_grade(report, "\n".join(raised))
+        elif error is not None and not raised and self._is_set_up_error(item, report, error):
+            summary = f"set-up failed: {type(error).__name__}: {getattr(error, 'argname', error)}"
+            if not report.failed:  # xfail speaks of the test, and the test never ran
+                set_could_not_grade(report, summary)
+            vars(report)["procsafe_reason"] = printable(f"{summary}\n{self._take([])[0]}".strip())
         elif report.failed and error is not None and not raised:
             if self._heard:
                 report.sections.append(("Also could-not-grade", printable(self._take([])[0])))
-            if report.when == "setup" and self._results.guarded:
-                summary = f"{type(error).__name__}: {getattr(error, 'argname', None) or error}"
-                vars(report)["procsafe_reason"] = printable(f"set-up failed: {summary}")
         elif raised or self._heard:
             set_could_not_grade(report, *self._take(raised))
+
+    def _is_set_up_error(
+        self, item: pytest.Item, report: pytest.TestReport, error: BaseException
+    ) -> bool:
+        if report.when != "setup" or not self._results.guarded:
+            return False
+        if isinstance(error, (pytest.skip.Exception, pytest.xfail.Exception)):
+            return False
+        if report.failed:  # a parametrized fixture is torn down in the next test's set-up
+            return not private.raised_in_a_teardown(error)
+        declared = any("raises" in mark.kwargs for mark in item.iter_markers("xfail"))
+        return hasattr(report, "wasxfail") and not declared
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_make_collect_report(
@@ -149,6 +152,17 @@ class Recorder:
         if self._heard:
             self._results.add_finding("the run", Verdict.COULD_NOT_GRADE, "".join(self._take([])))
 
-    @pytest.hookimpl(trylast=True)
-    def pytest_sessionfinish(self) -> None:
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        """One raised in a hook is no fault of pytest's."""
+        if reasons := errors.reasons_in(excinfo.value):
+            self._blame_the_run()
+            pytest.exit(f"could-not-grade: {printable(reasons[0])}", self._results.exit_code)
+
+    def give_up_before_the_session(self) -> int:
+        """For a conftest.py that says at module level that nothing can be graded."""
         self._blame_the_run()
+        for finding in self._results.findings:
+            print(f"procsafe: could-not-grade: {finding.text}", file=sys.stderr)
+        self._results.write_report(Verdict.COULD_NOT_GRADE)
+        return self._results.exit_code

@@ -56,8 +56,7 @@ def conclude(keeper: Keeper, board: Board, timed_out: bool, upper: Board | None)
     _end_workers(board)
     notes = board.notes()
     terms = Terms(**notes.get("terms", [{}])[-1])
-    for secret in notes.get("secret", []):
-        redact.keep_secret(secret)
+    redact.kept_secrets.update(notes.get("secret", []))
     returncode = keeper.returncode or 0
     session = notes.get("session", [None])[-1]
     cut_short = timed_out or returncode < 0 or session == "began"
@@ -68,12 +67,14 @@ def conclude(keeper: Keeper, board: Board, timed_out: bool, upper: Board | None)
     elif cut_short and session:
         who = "an xdist worker" if upper else "pytest"
         when = f"while running {board.running()}" if board.running() else "outside any test"
-        aftermath.could_not_grade.insert(0, redact.escape(f"{who} {_ended(returncode)} {when}"))
-    for leaks, reasons in notes.get("worker aftermath", []):
+        aftermath.could_not_grade.insert(
+            0, redact.escape(f"{who} {message.ending(returncode)} {when}")
+        )
+    for leaks, reasons in notes.get("aftermath", []):
         aftermath.leaks.extend(leaks)
         aftermath.could_not_grade.extend(reasons)
     if upper:
-        upper.post("worker aftermath", aftermath)
+        upper.post("aftermath", aftermath)
         return returncode
 
     announce(aftermath, terms)
@@ -87,12 +88,6 @@ def exit_code(aftermath: Aftermath, terms: Terms, returncode: int, graded: bool)
     if any(leak["status"] == "fail" for leak in aftermath.leaks):
         return 1 if returncode == 0 or (graded and returncode > 0) else returncode
     return returncode or (terms.could_not_grade_exit if aftermath.could_not_grade else 0)
-
-
-def _ended(returncode: int) -> str:
-    if returncode >= 0:
-        return f"exited abruptly with status {returncode}"
-    return f"was killed by {message.signal_name(-returncode)}"
 
 
 def _end_workers(board: Board) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pytest_procsafe.processes import stopping, tree, waiting
+from pytest_procsafe.processes import message, stopping, tree, waiting
 from pytest_procsafe.processes.owners import Site
 from pytest_procsafe.processes.starting import Started
 from pytest_procsafe.unpatched import signal
@@ -20,18 +20,18 @@ def _is_stopped(started: Started) -> bool:
 def assert_untouched(started: Started, site: Site | None) -> None:
     __tracebackhide__ = True
     waiting.wait_gone([started.leader], _HANDLER_SECONDS)
-    if started.popen.poll() is None and _is_stopped(started):
+    if not started.has_ended() and _is_stopped(started):
         _fail(started, site, "was suspended by a signal")
     # A fatal signal that is still on its way wins over STOP, however busy the machine.
     stopping.send(started.leader, signal.SIGSTOP)
-    waiting.poll(lambda: started.popen.poll() is not None or _is_stopped(started), _PROBE_SECONDS)
-    if started.popen.poll() is None:
+    waiting.poll(lambda: started.has_ended() or _is_stopped(started), _PROBE_SECONDS)
+    if not started.has_ended():
         return
-    if not 0 <= started.popen.returncode <= 128:
-        _fail(started, site, started.how_it_ended())
+    if not 0 <= (started.returncode or 0) <= 128:
+        _fail(started, site, message.ending(started.returncode))
     could_not_grade(
-        f"the bystander {started.transcript.command()} {started.how_it_ended()}, either by itself "
-        f"or on a signal that it caught\n{started.transcript.tail()}"
+        f"the bystander {started.transcript.command()} {message.ending(started.returncode)}, "
+        f"either by itself or on a signal that it caught\n{started.transcript.tail()}"
     )
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from pytest_procsafe.processes import readiness, stopping, tree, waiting
+from typing import NoReturn
+
+from pytest_procsafe.processes import message, readiness, stopping, tree, waiting
 from pytest_procsafe.processes.identity import Identity, Process
 from pytest_procsafe.processes.starting import Started
 from pytest_procsafe.unpatched import signal, time
@@ -54,21 +56,25 @@ class Child:
             if not waiting.wait_gone([leader], deadline - time.monotonic()):
                 self.stop()
                 self._give_up(f"was still running after {timeout:g} s")
-        return self._started.popen.wait()
+        self._started.has_ended()
+        if self._started.returncode is None:
+            self._give_up(message.ending(None))
+        return self._started.returncode
 
-    def stop(self) -> int:
-        """Stop it, then all that is left of its tree. Returns as `wait` does."""
+    def stop(self) -> int | None:
+        """Stop it, then all that is left of its tree. Returns its return code, if known."""
         __tracebackhide__ = True
         if not self._stopped:
             leader = self._find_leader()
             self._stopped = True
             try:
+                self._started.record_tree()
                 if stopping.send(leader, self._stop_signal, signal.SIGCONT):
                     waiting.wait_gone([leader], self._stop_timeout)
-                    self._started.popen.poll()
+                    self._started.has_ended()
             finally:
                 self._started.stop_tree()
-        return self._started.popen.wait()
+        return self._started.returncode
 
     def _find_leader(self) -> Process:
         if self._may_fork_again and not self._stopped and not tree.still_alive(self._leader):
@@ -82,10 +88,10 @@ class Child:
     def _how_it_ended(self) -> str:
         if self._is_daemon:
             return "has ended"
-        self._started.popen.wait()
-        return self._started.how_it_ended()
+        self._started.has_ended()
+        return message.ending(self._started.returncode)
 
-    def _give_up(self, what_happened: str) -> None:
+    def _give_up(self, what_happened: str) -> NoReturn:
         __tracebackhide__ = True
         transcript = self._started.transcript
         could_not_grade(f"{transcript.command()} {what_happened}\n{transcript.tail()}")
@@ -102,7 +108,7 @@ class Child:
             missing = {check: why for check in waiting_for if (why := check(self._started))}
             waiting_for = list(missing)
             reasons = list(missing.values())
-            if daemonizes and (ended or self._started.popen.returncode is None):
+            if daemonizes and (ended or not self._started.ended):
                 reasons = reasons or ["its launcher has not left a daemon"]
             if not reasons:
                 break
@@ -121,7 +127,7 @@ class Child:
             self._may_fork_again = not checks  # we may have caught it between its two forks
 
     def _ending(self, daemonizes: bool) -> str | None:
-        returncode = self._started.popen.poll()
-        if returncode is None or (daemonizes and returncode == 0 and self._started.members()):
+        started = self._started
+        if not started.has_ended() or (daemonizes and not started.returncode and started.members()):
             return None
-        return self._started.how_it_ended()
+        return message.ending(started.returncode)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from pytest_procsafe.processes import board, keeper, stopping, tree
+from pytest_procsafe.processes import board, keeper, stopping, table, tree
 from pytest_procsafe.redact import command_line
 from pytest_procsafe.unpatched import os, signal
 from pytest_procsafe.verdict import Verdict
@@ -16,6 +16,10 @@ from pytest_procsafe.verdict import Verdict
 def become(argv: Sequence[str], notes: board.Board) -> NoReturn:
     """Replace the runner with `argv`, and tell it where its keeper is."""
     os.environ[board.VARIABLE] = notes.address
+    # In the C locale, Python has changed this one for itself.
+    os.environ.pop("LC_CTYPE", None)
+    if (original := table.environ(os.getpid()).get("LC_CTYPE")) is not None:
+        os.environ["LC_CTYPE"] = original
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     try:

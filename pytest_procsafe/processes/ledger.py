@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from threading import RLock
 
-from pytest_procsafe.processes import marks, roots, table, tree
+from pytest_procsafe.processes import marks, roots, subreaper, table, tree
 from pytest_procsafe.processes.helpers import helper_pids
 from pytest_procsafe.processes.identity import Process
 from pytest_procsafe.processes.owners import Claim, Member, Owner, Site
@@ -31,7 +30,8 @@ class Ledger:
         self.may_outlive: Callable[[Process], bool] = lambda _: False
         # Each guard's way to the owner that stands for a scope just now; the last is in charge.
         self.scope_owners: list[Callable[[str], Owner]] = []
-        self._latest_mark = marks.random_base()
+        self.foreign_threads: set[int | None] = set()  # those of the program that called pytest
+        self.latest_mark = marks.random_base()
         self._marks: dict[int, tuple[Owner, Site | None]] = {}
         self._epochs: list[int] = []
         self._claims: dict[int, Claim] = {}
@@ -50,10 +50,10 @@ class Ledger:
 
     def new_mark(self, owner: Owner, site: Site | None = None) -> int:
         with self.lock:
-            self._latest_mark += 1
-            self._marks[self._latest_mark] = owner, site
-            owner.marks.append(self._latest_mark)
-            return self._latest_mark
+            self.latest_mark += 1
+            self._marks[self.latest_mark] = owner, site
+            owner.marks.append(self.latest_mark)
+            return self.latest_mark
 
     def variable(self, mark: int) -> str:
         """The value of the environment variable that carries `mark`."""
@@ -82,34 +82,32 @@ class Ledger:
             self.wear_current_mark()
             return previous
 
-    @contextmanager
-    def epoch(self) -> Iterator[int]:
-        """Gives a number: a claim's `born` is below it for all that was born before."""
+    def open_epoch(self) -> int:
+        """Gives a number. Until it is closed, a claim's `born` tells if it was born before."""
         with self.lock:
             self._catch_up()
-            self._latest_mark += 1
-            epoch = self._latest_mark
-            self._epochs.append(epoch)
+            self.latest_mark += 1
+            self._epochs.append(self.latest_mark)
             self.wear_current_mark()
-        try:
-            yield epoch
-        finally:
-            with self.lock:
-                self._epochs.remove(epoch)
-                self.wear_current_mark()
+            return self._epochs[-1]
+
+    def close_epoch(self, epoch: int) -> None:
+        with self.lock:
+            self._epochs.remove(epoch)
+            self.wear_current_mark()
 
     def pin(self, process: Process, owner: Owner, site: Site | None = None) -> None:
         """Record that this process, and so its tree, is `owner`'s."""
         with self.lock:
             self._claims[process.pid] = Claim(
-                owner, process.start, self._latest_mark, marks.UNMARKED, site, pinned=True
+                owner, process.start, self.latest_mark, marks.UNMARKED, site, pinned=True
             )
             self._holders.add(owner)
 
     def transfer(self, root: Process, owner: Owner, site: Site | None = None) -> None:
         """Give a whole tree to `owner`, with the orphans that it may have later."""
         with self.lock:
-            mark = owner.mark if owner.scope == "outside" else self.new_mark(owner, site)
+            mark = owner.mark if owner is self.spared else self.new_mark(owner, site)
             for process in tree.walk(root, tree.children_reader()):
                 marks.give(process.pid, mark)
             self.pin(root, owner, site)
@@ -135,6 +133,10 @@ class Ledger:
         with self.lock:
             self._catch_up()
             return self._last_pid is None or not self._holders.isdisjoint(owners)
+
+    def holds_any(self) -> bool:
+        """Whether any owner that can be judged may still have a process."""
+        return self.may_hold([each for each, _ in self._marks.values() if each.scope != "outside"])
 
     def members(self, wanted: Callable[[Claim], bool]) -> list[Member]:
         """The live processes in the wanted trees, and the zombies that await a parent there."""
@@ -165,7 +167,7 @@ class Ledger:
     def _our_mark_on(self, pid: int, limit: int) -> int | None:
         if limit in self._marks:
             return limit
-        if self.keeper or limit == marks.MAY_OUTLIVE:
+        if limit == marks.MAY_OUTLIVE:
             return None
         return next((mark for mark in marks.in_environment(pid) if mark in self._marks), None)
 
@@ -230,10 +232,12 @@ class Ledger:
         if mark is not None:
             owner, site = self._marks[mark]
             return Claim(owner, process.start, mark, limit, site)
+        if not (orphan or worker or self.keeper) and marks.in_limit and subreaper.adopts_orphans():
+            return Claim(self.outside, process.start, 0, limit)  # it may be anyone's orphan
         if not orphan:  # we look at every change of owner, so it was born under this one
-            return Claim(self.current, process.start, self._latest_mark, limit)
+            return Claim(self.current, process.start, self.latest_mark, limit)
         if limit == marks.MAY_OUTLIVE:
-            return Claim(self.spared, process.start, self._latest_mark, limit)
+            return Claim(self.spared, process.start, self.latest_mark, limit)
         possible = [
             claim.owner
             for pid, claim in self._claims.items()
@@ -244,7 +248,7 @@ class Ledger:
             and not _is_zombie(pid)
         ]
         owner = max([self.current, *possible], key=lambda each: each.width)
-        return Claim(owner, process.start, self._latest_mark, limit, guessed=True)
+        return Claim(owner, process.start, self.latest_mark, limit, guessed=True)
 
 
 def _is_zombie(pid: int) -> bool:

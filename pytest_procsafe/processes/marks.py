@@ -1,7 +1,8 @@
 """A number that a process hands down to all its descendants, and that tells whose they are.
 
 It lives in the soft RLIMIT_LOCKS, which Linux no longer enforces, and so survives setsid, an
-emptied environment and setuid. Without a keeper it is also put in the environment.
+emptied environment and setuid. For a `Procs`, and without a keeper, it is also put in the
+environment, which survives what resets the limits.
 """
 
 from __future__ import annotations

@@ -29,10 +29,14 @@ def count(processes: list[Described]) -> str:
     return "1 process" if len(processes) == 1 else f"{len(processes):,} processes"
 
 
-def signal_name(number: int) -> str:
+def ending(returncode: int | None) -> str:
+    if returncode is None:
+        return "ended, but SIGCHLD is ignored or something else took its exit status"
+    if returncode >= 0:
+        return f"exited with status {returncode}"
     with suppress(ValueError):
-        return signal.Signals(number).name
-    return f"signal {number}"
+        return f"was killed by {signal.Signals(-returncode).name}"
+    return f"was killed by signal {-returncode}"
 
 
 def owner(leak: Leak) -> str:

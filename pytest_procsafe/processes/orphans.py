@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import subprocess
 import sys
 
 from pytest_procsafe.processes import ledger, subreaper, tree
 from pytest_procsafe.processes.identity import Process
 from pytest_procsafe.processes.resolve import ProcessLike, read, resolve
-from pytest_procsafe.unpatched import os
+from pytest_procsafe.unpatched import os, subprocess
 from pytest_procsafe.verdict import could_not_grade
 
 PYTHON = [sys.executable, "-I", "-S", "-c"]
@@ -30,7 +29,7 @@ def is_orphan(process: ProcessLike) -> bool:
     if found is None or not found.alive or found.parent == 0:
         return False
     above = tree.ancestors()
-    if found.parent == os.getpid() and not _adopts_orphans():
+    if found.parent == os.getpid() and not subreaper.adopts_orphans():
         return False
     if isinstance(process, subprocess.Popen) or _leads_own_tree(found):
         return False  # we are its spawner
@@ -53,10 +52,6 @@ def is_orphan(process: ProcessLike) -> bool:
             f"process {found.parent} spawned it or adopted it"
         )
     return True
-
-
-def _adopts_orphans() -> bool:
-    return os.getpid() == 1 or (not subreaper.unavailable() and subreaper.is_one())
 
 
 def _leads_own_tree(process: Process) -> bool:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cache
 
 from pytest_procsafe.processes.identity import Process
-from pytest_procsafe.unpatched import os, time
+from pytest_procsafe.unpatched import os, subprocess, time
 
 GONE = (FileNotFoundError, ProcessLookupError)
 _STATES = {b"R": "running", b"D": "in disk wait", b"T": "stopped", b"t": "traced", b"Z": "zombie"}
@@ -113,14 +113,31 @@ def age(process: Process) -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME) - process.start / os.sysconf("SC_CLK_TCK")
 
 
+def _open_files(pid: int) -> set[str]:
+    links = [f"/proc/{pid}/fd/{descriptor}" for descriptor in os.listdir(f"/proc/{pid}/fd")]
+    found = set()
+    try:
+        for link in links:
+            with suppress(*GONE):
+                found.add(os.readlink(link))
+    except PermissionError:
+        # Root without CAP_SYS_PTRACE, as in Docker, can read them only as their owner.
+        owner = os.stat(f"/proc/{pid}/fd")
+        if os.geteuid() != 0 or owner.st_uid == 0:
+            raise
+        asked = subprocess.run(
+            ["readlink", *links], user=owner.st_uid, group=owner.st_gid, capture_output=True
+        )
+        return set(os.fsdecode(asked.stdout).splitlines())
+    return found
+
+
 def listening_ports(pid: int) -> list[int]:
     """Its TCP listeners. PermissionError if we may not see its descriptors."""
-    open_files = set()
+    open_files: set[str] = set()
     ports = set()
     with suppress(*GONE):
-        for descriptor in os.listdir(f"/proc/{pid}/fd"):
-            with suppress(*GONE):
-                open_files.add(os.readlink(f"/proc/{pid}/fd/{descriptor}"))
+        open_files = _open_files(pid)
     if any(name.startswith("socket:") for name in open_files):
         for family in ("tcp", "tcp6"):
             with suppress(*GONE):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from contextlib import ExitStack
+from functools import partial
 from typing import Self, Unpack
 
 from pytest_procsafe.processes import (
@@ -46,28 +46,34 @@ class Procs:
         self._grace = grace
         self._books = ledger.shared(board.nearest_keeper)
         self._children: list[Child] = []
-        self._closing = ExitStack()
         self._closed = False
-        self._opened = self._closing.enter_context(self._books.epoch())
+        self._opened = self._books.open_epoch()
+        self._closing: list[Callable[[], object]] = [partial(self._books.close_epoch, self._opened)]
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, in_flight: BaseException | None, traceback: object) -> None:
         __tracebackhide__ = True
-        self.close()
+        try:
+            self.close()
+        except CouldNotGrade:  # it is on record, and must not hide the block's own error
+            if in_flight is None:
+                raise
 
     def close(self) -> None:
         """Stop the children, youngest first, and check the bystanders."""
         __tracebackhide__ = True
         self._closed = True
-        if os.getpid() == self._books.pid:  # a fork that unwinds does not own them
+        errors = []
+        # A fork that unwinds does not own them.
+        while self._closing and os.getpid() == self._books.pid:
             try:
-                self._closing.close()
-            except (AssertionError, CouldNotGrade) as verdict:
-                raise verdict.with_traceback(
-                    None
-                ) from verdict.__cause__  # without ExitStack's frames
+                self._closing.pop()()
+            except BaseException as error:
+                errors.append(error)
+        if errors:
+            raise min(errors, key=lambda error: isinstance(error, CouldNotGrade))
 
     # Starting
 
@@ -102,8 +108,7 @@ class Procs:
         child = Child(started, stop_signal, stop_timeout)
         self._children.append(child)
         output.running.add(started.transcript)
-        self._closing.callback(output.finish, started.transcript)
-        self._closing.callback(child.stop)
+        self._closing += [partial(output.finish, started.transcript), child.stop]
         child._await_ready(checks, daemonizes, timeout)
         return child
 
@@ -138,7 +143,7 @@ class Procs:
             if not child._stopped:
                 bystanders.assert_untouched(child._started, site)
 
-        self._closing.callback(check)
+        self._closing.append(check)
         return child
 
     def _check_open(self) -> None:

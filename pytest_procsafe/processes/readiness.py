@@ -10,6 +10,7 @@ from pytest_procsafe.processes.identity import Process
 from pytest_procsafe.processes.output import Output
 from pytest_procsafe.processes.starting import Path, Started
 from pytest_procsafe.unpatched import os
+from pytest_procsafe.verdict import CouldNotGrade
 
 Check = Callable[[Started], str | None]
 
@@ -82,7 +83,9 @@ def says_so(ready: Callable[[], object]) -> Check:
     def check(_: Started) -> str | None:
         try:
             return None if ready() else "ready() is false"
-        except OSError as error:  # how a server that is not up yet answers
+        except CouldNotGrade:
+            raise
+        except Exception as error:  # how a server that is not up yet answers
             return f"ready() raises {error!r}"
 
     return check

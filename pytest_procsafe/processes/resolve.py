@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import subprocess
 import sys
 from typing import Protocol
 
 from pytest_procsafe.processes import table, tree
 from pytest_procsafe.processes.identity import Process
-from pytest_procsafe.unpatched import os
+from pytest_procsafe.unpatched import os, subprocess
 from pytest_procsafe.verdict import could_not_grade
 
 

@@ -26,7 +26,7 @@ class Leaked(NamedTuple):
 
 @dataclass(frozen=True)
 class Result:
-    returncode: int
+    returncode: int | None  # None if something else in this process took the status
     # Out of the repr, which pytest prints: they are not redacted.
     stdout: str = field(repr=False)
     stderr: str = field(repr=False)
@@ -72,8 +72,8 @@ def run(
         output.finish(started.transcript)
         started.stop_tree()
 
-    returncode = started.popen.wait()
-    ending = f"timed out after {timeout:g} s" if timed_out else started.how_it_ended()
+    returncode = started.returncode
+    ending = f"timed out after {timeout:g} s" if timed_out else message.ending(returncode)
     if left:
         ending += f" and left {message.count(left)} running\n\n{message.listing(left)}\n"
     if left or (returncode == 1 and not timed_out):
@@ -90,9 +90,9 @@ def run(
 def _read_until_exit(started: Started, timeout: float | None) -> bool:
     """Until the child's exit, not the pipes' end: a daemon may hold those for ever."""
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-    pidfd = tree.open_pidfd(started.popen.pid)
+    pidfd = tree.open_pidfd(started.leader.pid)
     try:
-        while started.popen.poll() is None:
+        while not started.has_ended():
             left = deadline - time.monotonic()
             if left <= 0:
                 return False

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from pytest_procsafe.processes import ledger, marks
+from pytest_procsafe.processes import ledger, marks, tree
 from pytest_procsafe.processes.owners import Site
 
 THREAD_NAME = "procsafe"  # our own threads, which never spawn
@@ -82,11 +82,18 @@ def _wrap(spawn: Callable[..., int]) -> Callable[..., int]:
         if not only_spawner():
             pid = spawn(*args, **kwargs)
             marks.give(pid, mark)
+            _disown_if_foreign(pid)
             return pid
         with marks.wearing(mark):
             return spawn(*args, **kwargs)
 
     return spawn_marked
+
+
+def _disown_if_foreign(pid: int) -> None:
+    books = ledger.existing()
+    if books and threading.get_ident() in books.foreign_threads and (process := tree.look(pid)):
+        books.transfer(process, books.outside)
 
 
 def _before_fork() -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import partial
 from os import PathLike
-from subprocess import DEVNULL, Popen
 from typing import IO, Any, TypedDict
 
 from pytest_procsafe import redact
@@ -23,7 +22,7 @@ from pytest_procsafe.processes.identity import Process
 from pytest_procsafe.processes.ledger import Ledger
 from pytest_procsafe.processes.output import Output, Transcript
 from pytest_procsafe.processes.owners import Claim, Member, Owner
-from pytest_procsafe.unpatched import os
+from pytest_procsafe.unpatched import os, subprocess
 from pytest_procsafe.verdict import could_not_grade
 
 Path = str | PathLike[str]
@@ -88,10 +87,12 @@ class Started:
         __tracebackhide__ = True
         self.books = books
         self.owner = Owner("procs")
+        self.ended = False
+        self.returncode: int | None = None  # it stays None if the status was lost
         arguments, env = checked(argv), circumstances.get("env")
         self.outputs = [Output() for _ in range(streams)]
         try:
-            self.popen = self._popen(arguments, _popen_options(**circumstances), stdin)
+            self._process = self._popen(arguments, _popen_options(**circumstances), stdin)
         except BaseException as error:
             self._release()
             if not isinstance(error, (OSError, KeyError)):  # KeyError: no such user or group
@@ -100,23 +101,25 @@ class Started:
         finally:
             for output in self.outputs:
                 os.close(output.writer)
-        self.transcript = Transcript(arguments, env, self.popen.pid, *self.outputs)
+        self.transcript = Transcript(arguments, env, self._process.pid, *self.outputs)
         # Only an ignored SIGCHLD lets a child vanish before we have reaped it.
-        self.leader = tree.look(self.popen.pid) or Process(self.popen.pid, 0, 0, 0, "", "", False)
+        self.leader = tree.look(self._process.pid) or Process(
+            self._process.pid, 0, 0, 0, "", "", False
+        )
         books.pin(self.leader, self.owner)
 
     def _popen(
         self, argv: list[str], options: dict[str, Any], stdin: IO[bytes] | None
-    ) -> Popen[Any]:
+    ) -> subprocess.Popen[Any]:
         mark = self.books.new_mark(self.owner)
         # An environment that the user spelt out is left alone, if the limit can carry the mark.
-        if not self.books.keeper and (options["env"] is None or not marks.in_limit):
+        if options["env"] is None or not marks.in_limit:
             inherited = os.environ if options["env"] is None else options["env"]
             options["env"] = {**inherited, marks.VARIABLE: self.books.variable(mark)}
         start = partial(
-            Popen,
+            subprocess.Popen,
             argv,
-            stdin=stdin or DEVNULL,
+            stdin=stdin or subprocess.DEVNULL,
             stdout=self.outputs[0].writer,
             stderr=self.outputs[-1].writer,
             start_new_session=True,  # so that its `kill 0` cannot reach the tests
@@ -135,16 +138,38 @@ class Started:
     def members(self) -> list[Member]:
         return [each for each in survivors.now(self.books, self.owns) if each.process.alive]
 
+    def has_ended(self) -> bool:
+        """Reaps it. Popen would take a lost exit status for 0."""
+        with self.books.lock:
+            if not self.ended:
+                try:
+                    pid, status = os.waitpid(self._process.pid, os.WNOHANG)
+                    if not pid:
+                        return False
+                    self.returncode = os.waitstatus_to_exitcode(status)
+                except ChildProcessError:
+                    pass
+                self.ended = True
+                self._process.returncode = self.returncode or 0  # so that Popen leaves it alone
+        return True
+
     def was_childless(self) -> bool:
         """True is certain, and spares a search."""
-        return self.popen.returncode is not None and table.last_pid() == self.popen.pid
+        return self.ended and table.last_pid() == self._process.pid
+
+    def record_tree(self) -> None:
+        """Before its leader is stopped: the orphans may have lost both marks."""
+        for member in self.members():
+            if not member.is_root and not self.books.bears_our_mark(member.process.pid):
+                self.books.pin(member.process, self.owner)
 
     def stop_tree(self) -> None:
         __tracebackhide__ = True
-        stuck = (
-            [] if self.was_childless() else stopping.stop(lambda: survivors.alive(self.members()))
-        )
-        self.popen.poll()
+        stuck = []
+        if not self.was_childless():
+            self.record_tree()
+            stuck = stopping.stop(lambda: survivors.alive(self.members()))
+        self.has_ended()
         self._release()
         if stuck:
             could_not_grade(message.unstoppable(describe.processes(stuck, {})))
@@ -153,11 +178,3 @@ class Started:
         self.books.forget(self.owner)
         for output in self.outputs:
             output.close()
-
-    def how_it_ended(self) -> str:
-        code = self.popen.returncode
-        return (
-            f"was killed by {message.signal_name(-code)}"
-            if code < 0
-            else f"exited with status {code}"
-        )

@@ -20,12 +20,17 @@ def _prctl(option: int, argument: int) -> None:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
-def is_one() -> bool:
+def _is_one() -> bool:
     import ctypes
 
     answer = ctypes.c_int()
     _prctl(_GET_CHILD_SUBREAPER, ctypes.addressof(answer))
     return bool(answer.value)
+
+
+def adopts_orphans() -> bool:
+    """Whether this process does."""
+    return os.getpid() == 1 or (not unavailable() and _is_one())
 
 
 def become_one() -> None:
@@ -41,7 +46,7 @@ def unavailable() -> str | None:
     if sys.platform != "linux":
         return "only Linux has subreapers"
     try:
-        _prctl(_SET_CHILD_SUBREAPER, is_one())  # changes nothing, but meets any refusal
+        _prctl(_SET_CHILD_SUBREAPER, _is_one())  # changes nothing, but meets any refusal
     except (ImportError, OSError) as error:
         return f"prctl was refused ({error})"
     return table.unusable()

@@ -50,9 +50,7 @@ def test_a_workers_death(suite):
     write_dying_test(suite, "os._exit(0)")
     result = suite.pytest(*TIMEOUT, *XDIST)
     assert result.code == 1
-    assert (
-        "worker exited abruptly with status 0 while running test_it.py::test_dies" in result.output
-    )
+    assert "worker exited with status 0 while running test_it.py::test_dies" in result.output
     assert result.blamed == ["test_dies"] * 2
 
 

@@ -170,6 +170,7 @@ def test_an_excuse_that_is_no_longer_needed_is_pointed_out(suite, workers):
             test_it.py::test_mended
             test_it.py::test_sometimes
             test_it.py::test_skipped
+            test_it.py::test_removed
         """,
     )
     suite.write(
@@ -197,6 +198,7 @@ def test_an_excuse_that_is_no_longer_needed_is_pointed_out(suite, workers):
     stale = result.output.partition("no longer leaking:\n")[2].partition("\n\n")[0].splitlines()
     assert sorted(line.strip() for line in stale) == [
         "test_it.py::test_mended",
+        "test_it.py::test_removed",
         "the leaves_processes marker on test_it.py::test_marked_but_mended",
     ]
 
@@ -254,3 +256,44 @@ def test_settings_are_read_from_toml_as_windows_saves_it(suite):
     result = suite.pytest()
     assert result.code == 0
     assert "by more than 0.25 s" in result.output
+
+
+@pytest.mark.parametrize("backend", ["keeper", "portable"])
+def test_the_runs_own_are_judged_after_its_atexit_handlers(suite, backend):
+    suite.write(
+        "test_it.py",
+        """
+        import atexit, plant
+        atexit.register(plant.end, plant.child())
+        plant.child(["sleep", "301"])
+        def test_it(): pass
+        """,
+    )
+    result = suite.pytest(*IMPATIENT, "-o", f"procsafe_backend={backend}")
+    assert (result.code, [leak["command"] for leak in result.report["leaks"]]) == (1, ["sleep 301"])
+
+
+@pytest.mark.parametrize("backend", ["keeper", "portable"])
+def test_a_procs_that_nobody_closes_leaks(suite, backend):
+    suite.write(
+        "test_it.py",
+        "import plant, pytest_procsafe\ndef test_it(): pytest_procsafe.Procs().spawn(plant.NAP)",
+    )
+    result = suite.pytest(*IMPATIENT, "-o", f"procsafe_backend={backend}")
+    assert (result.code, result.blamed) == (1, [None])
+
+
+def test_a_worker_that_was_handed_over_and_forgotten_does_not_hang_the_exit(suite):
+    suite.write(
+        "test_it.py",
+        """
+        import multiprocessing, time, pytest_procsafe
+
+        def test_it():
+            worker = multiprocessing.get_context("fork").Process(target=time.sleep, args=[300])
+            worker.start()
+            pytest_procsafe.hand_over(worker)
+        """,
+    )
+    result = suite.pytest(*IMPATIENT)
+    assert (result.code, result.blamed) == (1, [None])

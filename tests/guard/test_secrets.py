@@ -1,7 +1,9 @@
 """What other programs put in their arguments is redacted and escaped in all that we write."""
 
+import sys
+
 import pytest
-from suites import IMPATIENT
+from suites import IMPATIENT, PROCSAFE, XDIST
 
 LEAKS_SECRETS = """
     import os, plant
@@ -54,3 +56,17 @@ def test_hostile_arguments_stay_text(suite, workers):
     assert "\x1b" not in result.output
     assert "]]><a>&" in next(result.junit.iter("failure")).text
     assert result.code == 1
+
+
+def test_a_workers_secret_is_not_in_the_reports_reason(suite):
+    suite.write(
+        "test_it.py",
+        "from pytest_procsafe import *\ndef test_it(): keep_secret('CANARY'); assert 0, 'a CANARY'",
+    )
+    assert "CANARY" not in suite.pytest(*XDIST).report["tests"][0]["reason"]
+
+
+def test_procsafe_run_knows_the_secrets_that_its_command_kept(suite):
+    suite.write("program.py", LEAKS_SECRETS + "leak()")
+    output = suite.run([*PROCSAFE, "run", sys.executable, "program.py"]).output
+    assert ("CANARY6" in output, "CANARY1" in output) == (True, False)

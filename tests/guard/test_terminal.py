@@ -76,9 +76,7 @@ def test_ctrl_z_does_not_hang_a_session_leader(suite, command):
     suite.write("test_it.py", ASKS)
     with on_terminal(suite, command) as terminal:
         terminal.expect(" asks")
-        terminal.type("\x1a")
-        terminal.expect("^Z")
-        terminal.type("yes\n")
+        terminal.type("\x1ayes\n")
         terminal.expect("1 passed")
         assert terminal.process.wait(60) == 0
 

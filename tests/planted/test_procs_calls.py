@@ -242,6 +242,41 @@ def test_ungraded_bystander_exits_by_itself(procs):
     procs.bystander(["true"]).wait()
 
 
+def test_fail_one_bystander_is_killed_and_another_exits(procs):
+    procs.bystander(["true"]).wait()
+    os.kill(procs.bystander(plant.NAP).pid, signal.SIGTERM)
+
+
+def test_fail_a_close_that_is_ungraded_hides_no_failure(procs):
+    with Procs() as inner:
+        inner.bystander(["true"]).wait()
+        inner.assert_gone(procs.spawn(plant.NAP), within=0)
+
+
+def test_ungraded_run_whose_exit_status_is_lost(procs):
+    before = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    try:
+        procs.run(["false"]).assert_passed()
+    finally:
+        signal.signal(signal.SIGCHLD, before)
+
+
+def test_ungraded_ready_keeps_raising(procs):
+    procs.spawn(plant.NAP, ready=lambda: 1 / 0, timeout=0.01)
+
+
+def test_fail_run_leaks_a_daemon_that_has_reset_its_limits(procs):
+    code = f"import os, resource; {plant.DROP_MARK}; os.system('setsid sleep 300 &')"
+    procs.run([sys.executable, "-ISc", code]).assert_passed()
+
+
+def test_pass_a_child_that_has_lost_both_marks_is_stopped_with_its_parent(procs):
+    code = f"import os, resource; {plant.DROP_MARK}; os.system('sleep 300 & echo $!; wait')"
+    child = procs.spawn([sys.executable, "-ISc", code], env={}, ready_output=r"\d\n")
+    child.stop()
+    procs.assert_gone(int(child.output), within=0)
+
+
 def test_pass_two_at_once_stop_only_their_own(procs):
     script = sh("(env -i setsid sleep 300 & echo $!); exec sleep 300")
     with Procs() as other:

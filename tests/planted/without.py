@@ -5,7 +5,8 @@ import signal
 
 without = os.environ["WITHOUT"]
 if without == "pidfd":
-    del os.pidfd_open, signal.pidfd_send_signal
+    vars(os).pop("pidfd_open", None)
+    vars(signal).pop("pidfd_send_signal", None)
 
 from pytest_procsafe.processes import marks, psutil_table, subreaper, table  # noqa: E402
 

@@ -71,6 +71,11 @@ def test_signals(suite, send, number, code):
     wait_for(lambda: not suite.survivors())
 
 
+def test_the_locale_is_the_callers(suite):
+    suite.env = {"PATH": os.environ["PATH"], "LANG": "C"}
+    assert run(suite, "sh", "-c", "echo ${LC_CTYPE-unset}").output == "unset\n"
+
+
 def test_scratch_is_an_owned_tmpdir_that_goes_afterwards(suite):
     result = run(
         suite, "--scratch", "sh", "-c", 'touch "$TMPDIR/x"; echo "$TMPDIR"; ls "$TMPDIR/.."'

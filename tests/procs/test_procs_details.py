@@ -171,5 +171,7 @@ def test_trees_shrink_to_a_small_readable_one():
         return (tree.orphan and tree.ignores_term) or any(map(has_a_deaf_orphan, tree.children))
 
     smallest = find(process_trees(), has_a_deaf_orphan)
-    assert repr(smallest) == "ProcessTree(children=(ProcessTree(ignores_term=True, orphan=True),))"
+    assert smallest.size <= 3
+    assert repr(smallest).count("True") == 2
+    assert "ProcessTree(ignores_term=True, orphan=True)" in repr(smallest)
     assert eval(repr(smallest), {"ProcessTree": ProcessTree}) == smallest

@@ -1,6 +1,7 @@
 """Runs tests/planted/test_procs_calls.py in each setting."""
 
 import os
+import shutil
 import sys
 
 import pytest
@@ -17,7 +18,7 @@ def suite(suite):
 
 
 def assert_each_has_the_verdict_in_its_name(verdicts):
-    assert len(verdicts) == 37
+    assert len(verdicts) == 43
     assert verdicts == {name: VERDICTS[name.split("_")[1]] for name in verdicts}
 
 
@@ -54,3 +55,44 @@ def test_a_process_that_cannot_be_read_is_could_not_grade(suite):
     )
     result = suite.run([*as_pid_1(), "sh", "-c", script, "sh", *suite.pytest_command("test_it.py")])
     assert list(result.verdicts.values()) == ["could-not-grade"] * 3
+
+
+def test_a_root_with_few_capabilities_and_another_users_server(suite):
+    if os.geteuid() != 0:
+        pytest.skip("only root can start a process as another user")
+    if not shutil.which("redis-server"):
+        pytest.skip("redis-server is not installed")
+    suite.write(
+        "test_it.py",
+        """
+        import test_procs_calls
+
+        def test_ready_but_not_ours_to_stop(procs):
+            port = test_procs_calls.free_port()
+            argv = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+            server = procs.spawn(argv, cwd="/", user="nobody", ready_port=port)
+            print("it was ready")
+            server.stop()
+        """,
+    )
+    limited = ["setpriv", "--bounding-set=-kill,-sys_ptrace"]
+    result = suite.run([*as_pid_1(), *limited, *suite.pytest_command("-s", "test_it.py")])
+    assert "it was ready\n" in result.output
+    assert "could not be stopped" in result.output
+
+
+def test_a_mocked_popen_does_not_stick(suite):
+    suite.write(
+        "test_it.py",
+        """
+        from unittest import mock
+
+        def test_first(request):
+            with mock.patch("subprocess.Popen"):
+                request.getfixturevalue("procs")
+
+        def test_later(procs):
+            assert procs.run(["echo", "real"]).stdout == "real\\n"
+        """,
+    )
+    assert suite.pytest("test_it.py", guard=False).code == 0

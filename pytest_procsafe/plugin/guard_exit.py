@@ -1,0 +1,44 @@
+"""Judges the run's own processes, where a keeper cannot simply wait for the interpreter to go."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable
+
+from pytest_procsafe.plugin.guard import Guard
+from pytest_procsafe.processes import aftermath
+from pytest_procsafe.processes.board import Board
+from pytest_procsafe.unpatched import time
+
+
+def judge_and_stop(guard: Guard) -> aftermath.Aftermath:
+    books = guard.books
+    # The children of a `Procs` that nobody closed.
+    for member in books.members(
+        lambda each: each.owner.scope == "procs" and each.born > guard.began
+    ):
+        if member.is_root and member.process.alive:
+            books.transfer(member.process, guard.run)
+    leaks = list(guard.judge.judge([guard.run], None).values())
+    guard.judge.stop_leaks()
+    return aftermath.Aftermath(leaks, [])
+
+
+def watch_the_last_join(guard: Guard, board: Board, grace: float) -> None:
+    """Python waits at exit for every multiprocessing child that is not daemonic, maybe for ever."""
+    util = sys.modules.get("multiprocessing.util")
+    if util is None:
+        return
+    about_to_join = threading.Event()
+    children: Callable[[], list[object]] = sys.modules["multiprocessing"].active_children
+
+    def watch() -> None:
+        about_to_join.wait()
+        time.sleep(grace)
+        if children():
+            board.post("aftermath", judge_and_stop(guard))
+
+    # Now, for a thread cannot be started once the interpreter is exiting.
+    threading.Thread(target=watch, daemon=True).start()
+    util.Finalize(None, about_to_join.set, exitpriority=0)
