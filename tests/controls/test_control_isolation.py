@@ -69,7 +69,8 @@ def test_ordinary_tests_see_no_trace_and_their_fixtures_are_down(suite):
                 print("printed")
             assert app.cached(1) == 2
 
-        def test_later(port):
+        def test_later(port, tmp_path):
+            (tmp_path / "later").touch()
             assert app.cached(1) == 2
             assert psutil.Process().children() == []
         """,
@@ -79,7 +80,7 @@ def test_ordinary_tests_see_no_trace_and_their_fixtures_are_down(suite):
     assert result.code == 0
     assert verdicts(result) == {"test_controlled": "pass"}
     assert result.output.count("printed") == 1
-    assert len(list(suite.path.glob("base/*0/kept"))) == 1
+    assert sorted(path.name for path in suite.path.glob("base/*[0-9]/*")) == ["kept", "later"]
 
 
 def test_coverage_and_the_hypothesis_database_are_left_alone(suite):
@@ -109,7 +110,7 @@ def test_coverage_and_the_hypothesis_database_are_left_alone(suite):
     ]
     assert functions["add"]["executed_lines"]
     assert not functions["unused"]["executed_lines"]
-    assert not [path for path in suite.path.glob("examples/**/*") if path.is_file()]
+    assert not (suite.path / "examples").exists()
 
 
 def test_reruns_and_timeouts_earn_no_credit(suite):

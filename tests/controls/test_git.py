@@ -25,6 +25,7 @@ def repository(tmp_path):
     path = tmp_path.resolve() / "repository"
     path.mkdir()
     add(path, "test_a.py", 0)
+    add(path, "test_touched.py", 9)
     commit(path)
     git(path, "switch", "--create", "topic")
     return path
@@ -37,7 +38,7 @@ def everything_in(directory):
 
 def test_committed_staged_unstaged_and_untracked_count_and_nothing_is_written(repository):
     add(repository, "test_a.py", 1)
-    add(repository, "test_touched.py", 2)
+    add(repository, "test_b.py", 2)
     commit(repository)
     add(repository, "test_a.py", 3)
     git(repository, "add", "--all")

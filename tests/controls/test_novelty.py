@@ -190,12 +190,13 @@ def test_edits_that_change_no_meaning_make_nothing_new(tests, data):
     assert new(written(tests), data.draw(rewritten(tests))) == []
 
 
-@given(modules, conditions, st.data())
-def test_a_changed_condition_is_always_new(tests, condition, data):
+@given(modules, conditions, st.integers(0, 2), st.data())
+def test_a_changed_condition_is_always_new(tests, other, word, data):
     before = written(tests)
     test = data.draw(st.sampled_from(tests))
     index = data.draw(st.integers(0, len(test) - 1))
     shape, old = test[index]
+    condition = (*old[:word], other[word], *old[word + 1 :])
     test[index] = shape, condition if condition != old else ("not", *condition)
     expected = ast.unparse(ast.parse(" ".join(test[index][1])))
     found = new_assertions(before, data.draw(rewritten(tests)))
