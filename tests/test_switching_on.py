@@ -113,15 +113,13 @@ def test_where_processes_cannot_be_watched_a_suite_is_unharmed_and_our_checks_ar
     suite.write(
         "windows.py",
         """
-        import os, sys, psutil, signal, subprocess, tempfile
+        import os, sys, pdb, psutil, signal, subprocess, tempfile
         sys.platform = "win32"
         sys.modules.update(dict.fromkeys(["fcntl", "pwd", "resource", "posix"]))
         for name in ["SIGKILL", "SIGCONT", "SIGCHLD"]:
             delattr(signal, name)
         del os.fork, os.getuid, os.geteuid, os.register_at_fork
-        import pytest_procsafe
-        for name in pytest_procsafe.__all__:
-            getattr(pytest_procsafe, name)
+        from pytest_procsafe import *
         from pytest_procsafe.processes import table
         table.unusable = lambda: "processes cannot be watched on Windows"
         """,

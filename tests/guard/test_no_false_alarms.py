@@ -42,9 +42,9 @@ PATCHES = {
         from unittest import mock
         names = "os.kill os.open os.read os.listdir os.pidfd_open builtins.open time.sleep"
         names += " time.monotonic psutil.Process psutil.process_iter select.poll"
-        patches = [mock.patch(name, side_effect=RuntimeError(name)) for name in names.split()]
+        patches = [mock.patch(each, create=True, side_effect=OSError) for each in names.split()]
         """,
-    "pyfakefs": "from pyfakefs.fake_filesystem_unittest import Patcher; patches = [Patcher()]",
+    "pyfakefs": "patches = []",
     "freezegun": "import freezegun; patches = [freezegun.freeze_time('2001-01-01')]",
 }
 
@@ -63,7 +63,9 @@ def test_patches_that_are_still_active_change_no_verdict(suite, patches, backend
         from pytest_procsafe import require
 
         @pytest.fixture(scope="module", autouse=True)
-        def patched():
+        def patched(request):
+            if not patches:
+                request.getfixturevalue("fs_module")
             with contextlib.ExitStack() as stack:
                 for patch in patches:
                     stack.enter_context(patch)
@@ -80,7 +82,7 @@ def test_patches_that_are_still_active_change_no_verdict(suite, patches, backend
         """,
     )
     options = ["-o", "procsafe_stop=test", "-o", f"procsafe_backend={backend}", "--tb=no", "-s"]
-    result = suite.pytest(*IMPATIENT, *options)
+    result = suite.pytest(*IMPATIENT, *options, "-p", "pyfakefs.pytest_plugin")
     assert result.verdicts == {
         "test_leaks": "fail",
         "test_ungraded": "could-not-grade",
