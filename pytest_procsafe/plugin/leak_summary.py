@@ -89,7 +89,7 @@ class LeakSummary:
         lists = {
             "Known leaks:": known,
             "Listed as known, but no longer leaking:": stale,
-            "Zombies (they have exited, but nobody waited for them):": zombies,
+            "Zombies (exited, but never waited for):": zombies,
         }
         return ["\n  ".join([title, *lines]) for title, lines in lists.items() if lines]
 
