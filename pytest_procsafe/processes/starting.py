@@ -87,6 +87,7 @@ class Started:
         __tracebackhide__ = True
         self.books = books
         self.owner = Owner("procs")
+        self.owner.width = books.current.width  # for an orphan that proves nothing
         self.ended = False
         self.returncode: int | None = None  # it stays None if the status was lost
         arguments, env = checked(argv), circumstances.get("env")

@@ -297,3 +297,21 @@ def test_a_worker_that_was_handed_over_and_forgotten_does_not_hang_the_exit(suit
     )
     result = suite.pytest(*IMPATIENT)
     assert (result.code, result.blamed) == (1, [None])
+
+
+def test_a_wide_procs_is_a_wide_owner_for_an_orphan_that_proves_nothing(suite):
+    suite.write(
+        "test_it.py",
+        """
+        import plant, pytest, pytest_procsafe
+
+        @pytest.fixture(scope="module")
+        def server():
+            with pytest_procsafe.Procs() as procs:
+                yield procs.spawn(plant.NAP)
+
+        def test_it(server):
+            plant.daemon(before=plant.DROP_MARK)
+        """,
+    )
+    assert suite.pytest(*IMPATIENT).code == 0
