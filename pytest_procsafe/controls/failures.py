@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from itertools import dropwhile, islice, pairwise
 from types import FrameType, TracebackType
 
+from pytest_procsafe import redact
 from pytest_procsafe.controls.assertions import Assertion, chain
 from pytest_procsafe.controls.project import Project, file_of
 from pytest_procsafe.controls.sabotages import unequal_to_itself
@@ -133,7 +134,7 @@ def describe(error: BaseException, project: Project) -> str:
         if not _is_library(step.tb_frame, project)
     ]
     try:
-        message = str(error).strip().partition("\n")[0][:200]
+        message = redact.redact(str(error), redact.secrets_of()).strip().partition("\n")[0][:200]
     except Exception:
         message = ""
     return f"{type(error).__name__}{': ' if message else ''}{message}{''.join(places[-1:])}"

@@ -5,7 +5,11 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
+
+from pytest_procsafe import redact
+from pytest_procsafe.unpatched import os
 
 _SCALARS = (bool, int, float, str, bytes)
 _CONTAINERS = (list, tuple, set, frozenset, dict)
@@ -24,14 +28,25 @@ class Opaque(enum.Enum):
 def capture(value: Any, depth: int = 3) -> Any:
     """A plain copy, made without running any of the value's own code."""
     kind = next((base for base in _SCALARS + _CONTAINERS if issubclass(type(value), base)), None)
+    if type(value) in (str, bytes):
+        start = value[: _LONGEST_TEXT + 1]
+        return Opaque.VALUE if _holds_secret(os.fsdecode(start)) else start
     if value is None or value is NotImplemented or type(value) in _SCALARS:
-        return value[: _LONGEST_TEXT + 1] if kind in (str, bytes) else value
+        return value
     if kind not in _CONTAINERS or not depth or kind.__len__(value) > _MOST_ITEMS:
         return Opaque.VALUE
     if kind is dict:
         return {capture(key, 0): capture(item, depth - 1) for key, item in [*dict.items(value)]}
     depth = 1 if kind in (set, frozenset) else depth
     return kind(capture(item, depth - 1) for item in [*kind.__iter__(value)])
+
+
+def _holds_secret(text: str) -> bool:
+    """Asked in the trial, where a fixture may have told of a secret that no other process knows."""
+    return any(secret in text for secret in (*redact.kept_secrets, *_secret_variables()))
+
+
+_secret_variables = cache(redact.secrets_of)
 
 
 def is_spellable(value: Any) -> bool:
@@ -74,7 +89,7 @@ def _near(value: Any, hints: Sequence[Any]) -> Iterator[Any]:
         letter: Any = "x" if isinstance(value, str) else b"x"
         yield value[:0]
         yield from (value + hint for hint in alike[:2] if hint not in value)
-        yield from (value + letter, letter, *alike[:2], value[:-1])
+        yield from (value + letter, letter, *alike[:2])
     elif value is NotImplemented:
         yield from (True, False)
     elif value is None:
@@ -92,8 +107,9 @@ def _near(value: Any, hints: Sequence[Any]) -> Iterator[Any]:
     elif isinstance(value, list | tuple):
         kind, items = type(value), [*value]
         named = [hint % len(items) for hint in hints if type(hint) is int and items]
+        spelled = [item if is_spellable(item) else None for item in items]
         changes = [
-            kind([*items[:index], item, *items[index + 1 :]])
+            kind([*spelled[:index], item, *spelled[index + 1 :]])
             for index in dict.fromkeys([*named[:1], *range(len(items))][:4])
             for item in _changed(items[index])
         ]

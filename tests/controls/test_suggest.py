@@ -148,11 +148,30 @@ def test_a_hang_is_cut_off_long_before_the_control_timeout(suite):
     assert "broke the test elsewhere" in result.report["assertions"][0]["note"]
 
 
-def test_no_marker_tells_a_secret(suite):
-    suite.write("vault.py", "import os\ndef both():\n    return [os.environ['API_TOKEN'], 1]\n")
-    suite.write("test_it.py", "import vault\ndef test_it():\n    assert vault.both()[1] == 1\n")
-    result = suite.pytest(*SEARCH, env={"API_TOKEN": "CANARY-123"})
-    assert "searching" in result.output
+def test_no_marker_or_reason_tells_a_secret(suite):
+    suite.write("vault.py", "def pair(word):\n    return [word, 1]\n")
+    suite.write(
+        "test_it.py",
+        """
+        import os, pytest, vault
+        from pytest_procsafe import keep_secret, sabotage
+
+        @pytest.fixture
+        def word():
+            keep_secret(f"CANARY-{os.getpid()}")
+            return f"CANARY-{os.getpid()}"
+
+        def test_from_the_environment():
+            assert vault.pair(os.environ["API_TOKEN"])[1] == 1
+
+        @pytest.mark.positive_control(sabotage.returns("vault.pair", {}))
+        def test_made_in_the_trial(word):
+            assert (vault.pair(word) or int(word))[1] == 1
+        """,
+    )
+    result = suite.pytest(*SEARCH, env={"API_TOKEN": "CANARY\\123"})
+    assert all(suggestions(result).values())
+    assert "crashed with ValueError" in result.output
     assert "CANARY" not in result.output + suite.report_path.read_text()
 
 
