@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -87,13 +88,18 @@ def amend_owner(entry, **changes):
     (entry / "OWNER").write_text(json.dumps(record | changes))
 
 
-@pytest.mark.positive_control(
-    sabotage.rewrite(
-        "pytest_procsafe.files.deciding.OwnerIsGone.about_owner",
-        "process is None",
-        "owner.created < time.time() - DAY",
-    )
-)
+def the_old_are_reaped(monkeypatch):
+    about_owner = deciding.OwnerIsGone.about_owner
+
+    def by_age(rule, owner, descriptor):
+        if owner.created < time.time() - deciding.DAY:
+            return deciding.Finding("reap", "old")
+        return about_owner(rule, owner, descriptor)
+
+    monkeypatch.setattr(deciding.OwnerIsGone, "about_owner", by_age)
+
+
+@pytest.mark.positive_control(the_old_are_reaped)
 def test_age_does_not_condemn_a_directory(unlocked):
     amend_owner(unlocked, created=1.0)
     os.utime(unlocked, (1, 1))
