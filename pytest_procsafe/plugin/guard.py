@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import traceback
 from collections.abc import Callable, Generator
 from functools import cached_property, partial, wraps
@@ -14,7 +15,7 @@ from pytest_procsafe.plugin.guard_settings import GuardSettings
 from pytest_procsafe.plugin.leak_notes import LeakNotes
 from pytest_procsafe.plugin.results import results
 from pytest_procsafe.plugin.verdicts import recorder
-from pytest_procsafe.processes import ledger, sites, table
+from pytest_procsafe.processes import ledger, pools, sites, table
 from pytest_procsafe.processes.board import Board
 from pytest_procsafe.processes.identity import Process
 from pytest_procsafe.processes.owners import SCOPES, Owner
@@ -66,6 +67,7 @@ class Guard:
         self._item: pytest.Item | None = None
         self._ending_with_test: list[Owner] = []  # the test, and its function-scoped fixtures
         self._ended: list[Owner] = []  # and not yet judged
+        self._executors: dict[Owner, object] = {}  # the wide fixtures that are one
         self._by_node: dict[object, Owner] = {}
         self.began = books.latest_mark
         self._before = books.switch(self.run), books.may_outlive
@@ -118,12 +120,19 @@ class Guard:
             owner = Owner(request.scope, None, fixturedef.argname, file)
             # Finalizers run in reverse, so these two enclose the fixture's own teardown.
             request.addfinalizer(partial(self._end_fixture, owner, outer))
+        threads = () if owner.test else threading.enumerate()
         self._enter(owner, outer)
+        value = None
         try:
-            return (yield)
+            value = yield
+            return value
         finally:
             self._leave(outer)
             if owner.test is None:
+                for thread in set(threading.enumerate()).difference(threads):
+                    self.books.thread_owners.setdefault(thread, owner)
+                if pools.is_executor(value):
+                    self._executors[owner] = value
                 request.addfinalizer(partial(self._tear_down_fixture, owner, outer))
 
     @_faults_cannot_pass
@@ -204,9 +213,13 @@ class Guard:
         self._ended = [owner for owner in self._ended if owner.width >= narrower_than]
         if self.books.current in owners:
             self.books.switch(self._before[0] if self.run in owners else self.run)
-        leaks = self.judge.judge(owners, self._item) if self.books.may_hold(owners) else {}
+        leaks = {}
+        if self.books.may_hold(owners):
+            self.judge.give_workers_to(self._executors, owners)
+            leaks = self.judge.judge(owners, self._item)
         for owner in owners:
             owner.ended = True
+            self._executors.pop(owner, None)
             if owner not in leaks:
                 self._notes.excuse(owner, self._item, leaked=False)
                 self.books.forget(owner)

@@ -12,7 +12,7 @@ from pytest_procsafe.processes.board import Board
 from pytest_procsafe.unpatched import time
 
 
-def judge_and_stop(guard: Guard) -> aftermath.Aftermath:
+def judge_the_run(guard: Guard) -> aftermath.Aftermath:
     books = guard.books
     # The children of a `Procs` that nobody closed.
     for member in books.members(
@@ -20,9 +20,7 @@ def judge_and_stop(guard: Guard) -> aftermath.Aftermath:
     ):
         if member.is_root and member.process.alive:
             books.transfer(member.process, guard.run)
-    leaks = list(guard.judge.judge([guard.run], None).values())
-    guard.judge.stop_leaks()
-    return aftermath.Aftermath(leaks, [])
+    return aftermath.Aftermath(list(guard.judge.judge([guard.run], None).values()), [])
 
 
 def watch_the_last_join(guard: Guard, board: Board, grace: float) -> None:
@@ -37,7 +35,9 @@ def watch_the_last_join(guard: Guard, board: Board, grace: float) -> None:
         about_to_join.wait()
         time.sleep(grace)
         if children():
-            board.post("aftermath", judge_and_stop(guard))
+            # Told first: once they are stopped, the interpreter exits without us.
+            board.post("aftermath", judge_the_run(guard))
+            guard.judge.stop_leaks()
 
     # Now, for a thread cannot be started once the interpreter is exiting.
     threading.Thread(target=watch, daemon=True).start()

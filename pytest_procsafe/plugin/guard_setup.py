@@ -88,7 +88,7 @@ class GuardedRun:
             self._take_board(books)
         if not nested:
             others = set(threading.enumerate()) - {threading.current_thread()}
-            books.foreign_threads = {thread.ident for thread in others}
+            books.thread_owners.update(dict.fromkeys(others, books.outside))
         self._guard = Guard(config, settings, books, self._board)
         config.pluginmanager.register(self._guard, "procsafe-guard")
         config.add_cleanup(self._finish)
@@ -182,7 +182,8 @@ class GuardedRun:
         from pytest_procsafe.plugin import guard_exit
         from pytest_procsafe.processes import aftermath
 
-        outcome = guard_exit.judge_and_stop(guard)
+        outcome = guard_exit.judge_the_run(guard)
+        guard.judge.stop_leaks()
         terms = aftermath.Terms(**self._terms())
         aftermath.announce(outcome, terms)
         if session := self._session:

@@ -50,6 +50,14 @@ class LeakJudge:
         self._unstopped.update(by_owner)
         return {owner: self._leak(owner, members, item) for owner, members in by_owner.items()}
 
+    def give_workers_to(self, executors: dict[Owner, object], owners: list[Owner]) -> None:
+        """A fixture's executor starts its workers in whichever test first uses it."""
+        for fixture, executor in executors.items():
+            workers = pools.workers_of(executor)
+            for process, claim, _ in self._books.members(lambda claim: claim.owner in owners):
+                if process.pid in workers and claim.owner is not fixture:
+                    self._books.transfer(process, fixture)
+
     def _leak(self, owner: Owner, members: list[Member], item: pytest.Item | None) -> Leak:
         status: Literal["fail", "warn", "known", "cut short"]
         if self._notes.interrupted:

@@ -24,6 +24,7 @@ class Described(TypedDict):
     state: str
     age: float | None
     ports: list[int]
+    fork: bool  # of this interpreter, so its command line says little
     orphan: bool
     guessed: bool
     started_at: str | None
@@ -58,6 +59,7 @@ def processes(
 ) -> list[Described]:
     """`found` has parents first. Paths are given from `root`."""
     described: list[Described] = []
+    our_argv = table.argv(os.getpid())
     depths: dict[int, int] = {}
     for process in found:
         claim = claims.get(process.pid)
@@ -73,6 +75,7 @@ def processes(
                 state=process.state,
                 age=table.age(process) if process.start else None,
                 ports=_ports(process) if shown else [],
+                fork=table.argv(process.pid) == our_argv,
                 orphan=bool(claim and claim.orphan),
                 guessed=bool(claim and claim.guessed),
                 started_at=_place(site, root) if site else None,

@@ -65,10 +65,11 @@ def stand_in(keeper: int, requests: int, result: int, before_exit: Callable[[], 
     awaited = signal.valid_signals() - job_control
     while True:
         number = signal.sigwait(awaited)
+        # After any signal: one that keeps coming, such as our own SIGPIPE, would starve SIGCHLD.
+        ended, status = os.waitpid(keeper, os.WNOHANG)
+        if ended:
+            break
         if number == signal.SIGCHLD:
-            ended, status = os.waitpid(keeper, os.WNOHANG)
-            if ended:
-                break
             continue
         time.sleep(_SETTLE_SECONDS)
         if not witness.is_listening():

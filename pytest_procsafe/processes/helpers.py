@@ -1,19 +1,15 @@
-"""The helper processes that Python and loky keep until the interpreter ends."""
+"""The helper processes that multiprocessing, and its copies such as loky, keep until exit."""
 
-import sys
+import re
 
-# Asked of the modules themselves: a fork server's workers have its very command line.
-_KEPT_IN = [
-    ("multiprocessing.resource_tracker", "_resource_tracker", "_pid"),
-    ("multiprocessing.forkserver", "_forkserver", "_forkserver_pid"),
-    ("loky.backend.resource_tracker", "_resource_tracker", "_pid"),
-    ("joblib.externals.loky.backend.resource_tracker", "_resource_tracker", "_pid"),
-]
+from pytest_procsafe.processes import table
+
+_HELPER = r"from [\w.]+\.(resource_tracker|semaphore_tracker|forkserver) import main\b"
 
 
-def helper_pids() -> set[int]:
-    found = (
-        getattr(getattr(sys.modules.get(module), holder, None), attribute, None)
-        for module, holder, attribute in _KEPT_IN
-    )
-    return {pid for pid in found if type(pid) is int}
+def is_helper(child: int) -> bool | None:
+    """None if it cannot be told yet. Only for our own children: a fork server's look the same."""
+    argv = table.argv(child)
+    if "-c" not in argv[:-1]:
+        return False if argv else None
+    return re.search(_HELPER, argv[argv.index("-c") + 1]) is not None

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from threading import RLock
+from collections.abc import Callable, Iterable
+from threading import RLock, Thread
+from weakref import WeakKeyDictionary
 
 from pytest_procsafe.processes import marks, roots, subreaper, table, tree
-from pytest_procsafe.processes.helpers import helper_pids
+from pytest_procsafe.processes.helpers import is_helper
 from pytest_procsafe.processes.identity import Process
 from pytest_procsafe.processes.owners import Claim, Member, Owner, Site
 from pytest_procsafe.unpatched import os
@@ -30,12 +31,14 @@ class Ledger:
         self.may_outlive: Callable[[Process], bool] = lambda _: False
         # Each guard's way to the owner that stands for a scope just now; the last is in charge.
         self.scope_owners: list[Callable[[str], Owner]] = []
-        self.foreign_threads: set[int | None] = set()  # those of the program that called pytest
+        # What a thread starts goes to the wide owner that started the thread.
+        self.thread_owners: WeakKeyDictionary[Thread, Owner] = WeakKeyDictionary()
         self.latest_mark = marks.random_base()
         self._marks: dict[int, tuple[Owner, Site | None]] = {}
         self._epochs: list[int] = []
         self._claims: dict[int, Claim] = {}
         self._holders: set[Owner] = set()
+        self._is_helper: dict[int, bool | None] = {}
         self._last_pid: int | None = None
         self._inherited_limit = marks.own()
         self._inherited_variable = os.environ.get(marks.VARIABLE)
@@ -189,10 +192,7 @@ class Ledger:
         last_pid = table.last_pid()
         children = tree.children_reader()
         is_orphan = dict.fromkeys(children(self.pid), False)
-        workers = set()
-        for pid in helper_pids() & is_orphan.keys():
-            self._note_helper(pid)
-            workers.update(children(pid))
+        workers = {pid for helper in self._helpers_among(is_orphan) for pid in children(helper)}
         is_orphan.update(dict.fromkeys(workers, False))
         # Last, because a process may move here from the trees above while we read them.
         is_orphan.update(dict.fromkeys(self._orphans(children), True))
@@ -205,7 +205,9 @@ class Ledger:
             limit = marks.UNMARKED if pid in workers else marks.of(pid)
             if claim is None or limit == marks.UNMARKED or limit != claim.seen_mark:
                 process = tree.look(pid)
-                if process and claim and claim.start == process.start:
+                # A new child wears our current mark for a moment, until it is given its own.
+                remarked = claim and not claim.pinned and limit in self._marks
+                if process and claim and claim.start == process.start and not remarked:
                     claim = claim._replace(seen_mark=limit)
                 elif process and pid in is_orphan:
                     claim = self._claim(process, limit, is_orphan[pid], pid in workers)
@@ -220,12 +222,16 @@ class Ledger:
         self._last_pid = last_pid if steady else None
         return set(is_orphan), children, steady
 
-    def _note_helper(self, pid: int) -> None:
-        claim = self._claims.get(pid)
-        if (claim is None or claim.owner is not self.helpers) and (helper := tree.look(pid)):
-            marks.give(pid, self.helpers.mark)
-            self.pin(helper, self.helpers)
-            self.on_helper(helper)
+    def _helpers_among(self, children: Iterable[int]) -> list[int]:
+        before, self._is_helper = self._is_helper, {}
+        for pid in children:
+            answer = before.get(pid)
+            if answer is None and (answer := is_helper(pid)) and (helper := tree.look(pid)):
+                marks.give(pid, self.helpers.mark)
+                self.pin(helper, self.helpers)
+                self.on_helper(helper)
+            self._is_helper[pid] = answer
+        return [pid for pid, answer in self._is_helper.items() if answer]
 
     def _claim(self, process: Process, limit: int, orphan: bool, worker: bool) -> Claim:
         mark = None if worker else self._our_mark_on(process.pid, limit)

@@ -139,6 +139,7 @@ def _branch(processes: list[Described], index: int) -> str:
 
 def _details(process: Described) -> str:
     details = ["orphan"] if process["orphan"] else []
+    details += ["a fork of the test process"] if process["fork"] else []
     details.append(process["state"])
     if process["age"] is not None:
         details.append(f"{process['age']:.1f} s old")

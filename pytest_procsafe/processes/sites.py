@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from pytest_procsafe.processes import ledger, marks, tree
+from pytest_procsafe.processes import ledger, marks
 from pytest_procsafe.processes.owners import Site
 
 THREAD_NAME = "procsafe"  # our own threads, which never spawn
@@ -70,7 +70,11 @@ def _mark_for_this_line() -> int | None:
     books = ledger.existing()
     if not books or books.current.scope == "outside" or getattr(_this_thread, "marked", False):
         return None
-    return books.new_mark(books.current, calling_line(books.current.file))
+    owner = books.current
+    if books.thread_owners:
+        wider = books.thread_owners.get(threading.current_thread())
+        owner = wider if wider and not wider.ended else owner
+    return books.new_mark(owner, calling_line(owner.file))
 
 
 def _wrap(spawn: Callable[..., int]) -> Callable[..., int]:
@@ -82,7 +86,6 @@ def _wrap(spawn: Callable[..., int]) -> Callable[..., int]:
         if not only_spawner():
             pid = spawn(*args, **kwargs)
             marks.give(pid, mark)
-            _disown_if_foreign(pid)
             return pid
         with marks.wearing(mark):
             return spawn(*args, **kwargs)
@@ -90,22 +93,13 @@ def _wrap(spawn: Callable[..., int]) -> Callable[..., int]:
     return spawn_marked
 
 
-def _disown_if_foreign(pid: int) -> None:
-    books = ledger.existing()
-    if books and threading.get_ident() in books.foreign_threads and (process := tree.look(pid)):
-        books.transfer(process, books.outside)
-
-
 def _before_fork() -> None:
-    _this_thread.worn = None
-    if only_spawner() and (mark := _mark_for_this_line()):
-        _this_thread.worn = marks.own()
+    _this_thread.forks_mark = _mark_for_this_line()
+
+
+def _in_the_fork() -> None:
+    if mark := getattr(_this_thread, "forks_mark", None):
         marks.give(0, mark)
-
-
-def _after_fork() -> None:
-    if _this_thread.worn is not None:
-        marks.give(0, _this_thread.worn)
 
 
 def watch_spawns() -> None:
@@ -118,4 +112,4 @@ def watch_spawns() -> None:
         module = __import__(module_name)
         if hasattr(module, name):
             setattr(module, name, _wrap(getattr(module, name)))
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork)
+    os.register_at_fork(before=_before_fork, after_in_child=_in_the_fork)

@@ -120,6 +120,18 @@ def test_a_second_interrupt_during_clean_up(suite):
     assert result.report["verdict"] == "could-not-grade"
 
 
+def test_a_signal_that_the_front_sees_only_after_the_keeper_has_gone(suite):
+    suite.write("test_it.py", "import plant\ndef test_hangs(): plant.hang()")
+    with suite.start(suite.pytest_command()) as process:
+        suite.wait_for_file("started")
+        process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+        os.killpg(process.pid, signal.SIGTERM)
+        wait_for(lambda: len(suite.survivors()) == 2)  # the front and its witness
+        process.send_signal(signal.SIGCONT)
+        assert suite.finish(process).code == -signal.SIGTERM
+
+
 def test_each_signal_arrives_once(suite):
     suite.write(
         "test_it.py",

@@ -49,6 +49,7 @@ def test_each_shape_fails_its_own_test(suite, workers):
     }.items():
         file, line = leaks[test]["started_at"].split(":")
         assert (file, call in source[int(line) - 1]) == ("test_shapes.py", True)
+    assert "a fork of the test process" in result.output
     assert leaks["test_leak_os_system"]["started_at"] is None
 
 

@@ -13,7 +13,7 @@ def test_a_correct_suite_passes_in_silence_even_with_warnings_as_errors(suite, w
     arguments = [*PATIENT, "-Werror", *workers, *(["--dist=loadfile"] if workers else [])]
     result = suite.pytest(*arguments, env={"PYTHONDEVMODE": "1", "TMPDIR": str(scratch)})
     assert (result.code, result.blamed) == (0, [])
-    assert "32 passed in" in result.output
+    assert "35 passed in" in result.output
     assert "Warning" not in result.output
     zombies = [each for each in result.report["zombies"] if "zombie" in each["test"]]
     assert [(each["command"], each["test"]) for each in zombies] == [

@@ -1,8 +1,10 @@
 """Correct tests that look like leaks, or that a careless subreaper would break."""
 
+import atexit
 import multiprocessing
 import os
 import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -87,6 +89,32 @@ def test_the_server_starts_things(server, request_line):
 @pytest.mark.parametrize("round", range(20))
 def test_amid_the_churn(server, round):
     subprocess.run(["true"])
+
+
+@pytest.fixture(scope="module")
+def pools():
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        yield pool
+
+
+@pytest.fixture(scope="module")
+def executor():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
+        yield executor
+
+
+def test_a_wide_pool_replaces_its_worker(pools):
+    assert pools.apply(os.getpid) != pools.apply(os.getpid)
+    assert pools.apply(abs, [-1]) == 1
+
+
+def test_a_wide_executor_starts_its_worker(executor):
+    assert executor.submit(abs, -1).result() == 1
+
+
+def test_the_tracker_of_a_copy_of_multiprocessing():
+    code = "'from billiard.semaphore_tracker import main'; import sys; sys.stdin.read()"
+    atexit.register(plant.child([sys.executable, "-c", code], stdin=subprocess.PIPE).communicate)
 
 
 @pytest.fixture(scope="module")
