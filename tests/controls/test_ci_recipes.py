@@ -32,3 +32,7 @@ def test_the_job_goes_red(suite, tmp_path, command):
     result = suite.run(["sh", "-c", line, sys.executable], cwd=checkout, env=env)
     assert result.code == 1
     assert "the assertion is blind to this" in result.output
+
+
+def test_no_recipe_installs_the_plugin_by_a_name_that_anyone_could_register():
+    assert not re.search(r"(deps =|pip install).*pytest-procsafe", PAGE)
