@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from pytest_procsafe.unpatched import os
 
@@ -22,6 +23,7 @@ _WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 # For each event: where its paths are among the arguments, each with where its dir_fd is.
 _FILE_EVENTS: dict[str, list[tuple[int, int | None]]] = {
     "open": [(0, None)],
+    "procsafe.open": [(0, 1)],
     "sqlite3.connect": [(0, None)],
     "socket.bind": [(1, None)],
     "os.chmod": [(0, 2)],
@@ -55,18 +57,31 @@ def watch(directory: Path, on_effect: Callable[[str, str], None]) -> None:
 
     sys.addaudithook(hear)
     # These raise no event of their own. multiprocessing spawns by the first.
-    _announce(sys.modules.get("_posixsubprocess"), "fork_exec", lambda: on_effect(SPAWNS, ""))
-    _announce(signal, "pidfd_send_signal", lambda: on_effect(SIGNALS, ""))
+    _announce(sys.modules.get("_posixsubprocess"), "fork_exec", lambda *_: on_effect(SPAWNS, ""))
+    _announce(signal, "pidfd_send_signal", lambda *_, **__: on_effect(SIGNALS, ""))
+
+    def opening(path: object, flags: int, *_: object, dir_fd: object = None, **__: object) -> None:
+        if flags & _WRITING_FLAGS:
+            hear("procsafe.open", (path, dir_fd))
+
+    def making(path: object, *_: object, dir_fd: object = None, **__: object) -> None:
+        opening(path, os.O_CREAT, dir_fd=dir_fd)
+
+    # The event of the first leaves out its dir_fd, and the others have none.
+    for name, tell in [("open", opening), ("mkfifo", making), ("mknod", making)]:
+        _announce(sys.modules["os"], name, tell)
 
 
-def _announce(module: object, name: str, tell: Callable[[], None]) -> None:
+def _announce(module: object, name: str, tell: Callable[..., None]) -> None:
     if original := getattr(module, name, None):
 
         def announced(*args: object, **kwargs: object) -> object:
-            tell()
+            tell(*args, **kwargs)
             return original(*args, **kwargs)
 
         setattr(module, name, announced)
+        if original in os.supports_dir_fd:
+            os.supports_dir_fd.add(announced)
 
 
 def _effect(event: str, arguments: tuple[Any, ...], home: str) -> tuple[str, str] | None:
@@ -89,9 +104,14 @@ def _effect(event: str, arguments: tuple[Any, ...], home: str) -> tuple[str, str
 
 
 def _path(event: str, given: object, directory: int | None) -> str | None:
+    if isinstance(given, int) and event not in ("open", "os.truncate"):
+        given = f"/proc/self/fd/{given}"  # one that is open for reading is enough for chmod
     if not isinstance(given, str | bytes | os.PathLike):
         return None  # a descriptor, which was seen when it was opened, or a network address
     name = os.fsdecode(given)
+    if event == "sqlite3.connect" and name.startswith("file:"):
+        uri = urlsplit(name)
+        name = "" if "mode=memory" in uri.query else unquote(uri.path)
     if "\0" in name or (event == "sqlite3.connect" and (not name or ":memory:" in name)):
         return None
     if directory is not None and directory >= 0:
@@ -105,7 +125,7 @@ def _path(event: str, given: object, directory: int | None) -> str | None:
 def _is_harmless(event: str, path: str, home: str) -> bool:
     return (
         f"{path}/".startswith(f"{home}/")
-        or (event == "open" and path == os.devnull)
+        or (event.endswith("open") and path == os.devnull)
         or (event == "os.mkdir" and os.path.isdir(path))
         or "/.hypothesis/" in f"{path}/"  # its caches; a trial has no database
     )

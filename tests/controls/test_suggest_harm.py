@@ -105,3 +105,31 @@ def test_a_named_target_still_gets_no_effect_of_a_new_kind(suite):
     result = suite.pytest(*SEARCH, "-o", "procsafe_suggest_targets=app.*")
     assert file.read_text() == "precious"
     assert "do harm" in result.report["assertions"][0]["note"]
+
+
+def test_effects_by_a_descriptor_a_uri_or_an_unaudited_call_are_seen(suite):
+    calls = {
+        "truncate": "os.open('file', os.O_WRONLY | os.O_TRUNC, dir_fd=os.open(OUTSIDE, 0))",
+        "chmod": "os.chmod(os.open(f'{OUTSIDE}/file', 0), 0)",
+        "fifo": "os.mkfifo(f'{OUTSIDE}/fifo')",
+        "node": "os.mknod(path='node', dir_fd=os.open(OUTSIDE, 0))",
+        "uri": "sqlite3.connect(f'file:{OUTSIDE}/db?mode=rwc', uri=True)",
+    }
+    file = suite.write("outside/file", "kept")
+    before = file.stat()
+    suite.write("app.py", "def is_safe():\n    return True\n")
+    tests = f"import os, sqlite3, app\nOUTSIDE = {str(file.parent)!r}\n" + "".join(
+        f"def test_{name}(tmp_path, monkeypatch):\n"
+        f"    monkeypatch.chdir(tmp_path)\n"
+        f"    app.is_safe() or {call}\n"
+        f"    assert {name!r}\n"
+        for name, call in calls.items()
+    )
+    suite.write("test_it.py", tests)
+    result = suite.pytest("--procsafe-gate=all", "--procsafe-suggest")
+    ended = [
+        "ended before they could do harm" in row["note"] for row in result.report["assertions"]
+    ]
+    assert dict(zip(calls, ended, strict=True)) == dict.fromkeys(calls, True)
+    assert [*file.parent.iterdir()] == [file]
+    assert (file.stat().st_mode, file.stat().st_size) == (before.st_mode, before.st_size)
