@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dis
+import re
 from collections.abc import Iterator, Sequence
 from itertools import dropwhile, islice, pairwise
 from types import FrameType, TracebackType
@@ -15,6 +16,7 @@ from pytest_procsafe.controls.sabotages import unequal_to_itself
 from pytest_procsafe.controls.syntax import form, is_asserting, last_name
 
 _EXITS = ("__exit__", "__aexit__")
+_AWAITING = re.compile(r"raises|warns|deprecated_call|assert(Raises|Warns)(Regex)?")
 # These raise from within any check, for reasons of their own.
 _INTRUDERS = ("pytest_procsafe.controls.", "pytest_timeout")
 
@@ -79,6 +81,9 @@ def _is_own_check(
         is_here = any(
             call.end_lineno == end_line and end_column in (call.end_col_offset, None)
             for call in chain(node)
+            # These fail only on leaving their context. Any other error just passes through them.
+            if not _AWAITING.fullmatch(last_name(call))
+            or any(frame.f_code.co_name in _EXITS for frame in below)
         )
     return is_here and _all_checking(below, project)
 

@@ -432,3 +432,27 @@ def test_without_an_option_controls_are_only_counted(suite, guard):
     assert result.verdicts == {"test_it[1]": "pass", "test_it[2]": "pass"}
     assert result.output.count("1 positive control was not run") == 1
     assert not (suite.path / "sabotaged").exists()
+
+
+def test_an_assertion_error_from_the_function_given_to_raises_earns_nothing(suite):
+    tests = """
+    import unittest
+    from unittest import mock
+
+    def objects(monkeypatch):
+        monkeypatch.setattr(app, "parse", mock.Mock(side_effect=AssertionError))
+
+    @control(objects)
+    @control(sabotage.returns("app.parse", 1))
+    def test_pytest():
+        pytest.raises(ValueError, app.parse, "x")
+
+    class Test(unittest.TestCase):
+        @control(objects)
+        @control(sabotage.returns("app.parse", 1))
+        def test_unittest(self):
+            self.assertRaises(ValueError, app.parse, "x")
+    """
+    write_tests(suite, tests)
+    rows = controls(suite.pytest("--procsafe-controls")).values()
+    assert [row["verdict"] for row in rows] == ["could-not-grade", "pass"] * 2
