@@ -5,12 +5,14 @@ from __future__ import annotations
 import io
 import os
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-# A git hook sets these for its own working directory, which need not be ours.
-_SET_BY_HOOKS = {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"}
+# A git hook inherits these. They name another directory, or make `*.py` match too little.
+_SET_BY_HOOKS = {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"} | {
+    f"GIT_{kind}_PATHSPECS" for kind in ("LITERAL", "GLOB", "NOGLOB", "ICASE")
+}
 _FETCH_ALL = "`git fetch --unshallow`, or `fetch-depth: 0` in the checkout step"
 
 
@@ -86,6 +88,12 @@ class Repository:
             old_mode, _, blob, *_ = header.decode().split()
             blobs[name] = blob if old_mode.startswith(":100") else None
         return {self.top / os.fsdecode(name): blob for name, blob in sorted(blobs.items())}
+
+    def modules_named(self, names: Collection[str]) -> list[Path]:
+        """The tracked files that such a module could be, in any directory."""
+        patterns = [f":(glob)**/{name}.py" for name in names]
+        listed = _read(self.top, "ls-files", "-z", "--", *patterns) if patterns else b""
+        return [self.top / os.fsdecode(name) for name in listed.split(b"\0")[:-1]]
 
     def contents(self, blobs: Sequence[str]) -> list[bytes]:
         wanted = "".join(f"{blob}\n" for blob in blobs).encode()

@@ -31,10 +31,11 @@ class Change:
 def since(
     ref: str, directory: Path, sources: Sources, holds_tests: Callable[[Path], bool]
 ) -> Change:
-    """What is new since the merge base with `ref`. Only files that changed are read."""
+    """What is new since the merge base with `ref`. Few but the changed files are read."""
     repository = Repository.around(directory)
     changed = repository.changed_since(repository.merge_base(ref))
-    paths = [path for path in changed if holds_tests(path) and not path.is_symlink()]
+    # A module of inherited tests may have any name, and once it is gone nothing tells it apart.
+    paths = [p for p in changed if (holds_tests(p) or not p.exists()) and not p.is_symlink()]
     blobs = {path: blob for path in paths if (blob := changed[path])}
     before = dict(zip(blobs, repository.contents([*blobs.values()]), strict=True))
     old = []
@@ -43,8 +44,17 @@ def since(
             # git also lists a file that was only touched.
             if path.is_file() and path.read_bytes() == content:
                 paths.remove(path)
-            else:
+            elif holds_tests(path) or b"def test" in content:
                 old.append(Source(path, content))
+    # A control that was taken away may have named a helper's assertion in an unchanged module.
+    imports = (
+        name for source in old if source.has_markers for name in source.text.imports.values()
+    )
+    for path in repository.modules_named({part for name in imports for part in name.split(".")}):
+        if holds_tests(path) and path not in paths and not path.is_symlink():
+            with suppress(Unreadable):
+                old.append(Source(path))
+                paths.append(path)
     return between(old, [path for path in paths if path.is_file()], sources)
 
 

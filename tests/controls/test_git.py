@@ -91,3 +91,31 @@ def test_the_variables_of_a_git_hook_do_not_mislead(repository, monkeypatch):
     add(repository, "project/test_b.py", 1)
     monkeypatch.setenv("GIT_DIR", str(repository / ".git"))
     assert new(repository / "project") == ["assert 1"]
+
+
+@pytest.mark.parametrize("kind", ["LITERAL", "GLOB", "NOGLOB"])
+def test_the_callers_way_with_pathspecs_hides_nothing(repository, monkeypatch, kind):
+    (repository / "deeper").mkdir()
+    add(repository, "deeper/test_b.py", 1)
+    monkeypatch.setenv(f"GIT_{kind}_PATHSPECS", "1")
+    assert new(repository) == ["assert 1"]
+
+
+def test_tests_moved_from_a_module_that_is_gone_are_not_new_whatever_its_name(repository):
+    add(repository, "mixins.py", 1)
+    commit(repository)
+    (repository / "mixins.py").rename(repository / "test_b.py")
+    assert new(repository, "HEAD") == []
+
+
+def test_taking_a_control_away_renews_a_helpers_assertion_in_an_unchanged_module(repository):
+    (repository / "deeper").mkdir()
+    (repository / "deeper/test_base.py").write_text("def check(n):\n    assert n == 2\n")
+    test = "from deeper.test_base import check\n{}\ndef test():\n    check(2)\n"
+    marker = "@pytest.mark.positive_control(broken)"
+    (repository / "test_b.py").write_text(test.format(marker))
+    commit(repository)
+    (repository / "test_b.py").write_text(test.format(f"{marker}  # kept"))
+    assert new(repository, "HEAD") == []
+    (repository / "test_b.py").write_text(test.format(""))
+    assert new(repository, "HEAD") == ["assert n == 2"]
