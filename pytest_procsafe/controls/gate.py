@@ -124,9 +124,10 @@ def _unshown(entry: Entry, evidence: Evidence) -> Row:
             entry, "not-run", Verdict.COULD_NOT_GRADE, f"Its test was not selected. {_SELECT}"
         )
     if True not in counts:
-        return Row(entry, "not-run", Verdict.COULD_NOT_GRADE, "The run ended before its test.")
+        return Row(entry, "not-run", Verdict.COULD_NOT_GRADE, "The run did not get to its test.")
     if entry.key in evidence.attempts:
-        return Row(entry, "not-run", None, "Its control's test is skipped, or expected to fail.")
+        note = "Its control was skipped, or expected to fail. Put one on a test or case that runs."
+        return Row(entry, "not-run", Verdict.COULD_NOT_GRADE, note)
     if entry.has_control:
         return Row(entry, "not-run", Verdict.COULD_NOT_GRADE, f"Its control was not run. {_SELECT}")
     return Row(entry, "not-shown", Verdict.FAIL, "It has no control.")

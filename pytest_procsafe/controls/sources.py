@@ -60,6 +60,13 @@ class Function:
             return []
         return find(self.node.body, self.source.text)
 
+    @property
+    def is_automatic(self) -> bool:
+        """Whether it is a fixture that runs for tests which do not name it."""
+        decorators = self.node.decorator_list
+        keywords = (word.arg for node in decorators for word in getattr(node, "keywords", ()))
+        return "autouse" in keywords or _XUNIT_FIXTURE.fullmatch(self.name) is not None
+
     @cached_property
     def body(self) -> tuple[Hashable, ...]:
         return tuple(form(statement) for statement in self.node.body if not is_prose(statement))
@@ -146,20 +153,25 @@ class Source:
 
     @cached_property
     def by_name(self) -> dict[str, list[Function]]:
-        """What a name may lead to: a function, or the special methods of a class."""
+        """What a name may lead to: a function, or any method of a fake that is handed on."""
         found: dict[str, list[Function]] = {}
         for function in self.functions:
-            special = function.classes and function.name.startswith("__")
-            name = function.classes[-1].name if special else function.name
-            found.setdefault(name, []).append(function)
+            if not (function.classes and function.name.startswith("__")):
+                found.setdefault(function.name, []).append(function)
+            if function.classes and not function.name.startswith("test"):
+                found.setdefault(function.classes[-1].name, []).append(function)
         return found
+
+    @cached_property
+    def automatic_fixtures(self) -> list[Function]:
+        return [function for function in self.functions if function.is_automatic]
 
 
 def helpers_of(test: Function, sources: Sequence[Source]) -> list[Function]:
     """The functions in `sources` that the test may reach, going by the names that it uses."""
     helpers: dict[Function, None] = {}
     seen = {"test"}  # as in `subtests.test`
-    names = set(test.mentions)
+    names = test.mentions.union(*(fixture.mentions for fixture in _run_for(test, sources)))
     while names := names - seen:
         seen |= names
         reached = [f for name in names for f in _named(name, test, sources) if f is not test]
@@ -167,6 +179,18 @@ def helpers_of(test: Function, sources: Sequence[Source]) -> list[Function]:
         values = (v for source in sources for name in names for v in source.values.get(name, ()))
         names = names_in(*values).union(*(function.mentions for function in reached))
     return sorted(helpers, key=lambda helper: (helper.source.path, helper.first_line))
+
+
+def _run_for(test: Function, sources: Sequence[Source]) -> list[Function]:
+    """The automatic fixtures of the test's module, its classes and their bases."""
+    bases = names_in(*(base for owner in test.classes for base in owner.bases))
+    return [
+        fixture
+        for source in sources
+        for fixture in source.automatic_fixtures
+        if (source is test.source and fixture.classes == test.classes[: len(fixture.classes)])
+        or (fixture.classes and fixture.classes[-1].name in bases)
+    ]
 
 
 def _named(name: str, test: Function, sources: Sequence[Source]) -> list[Function]:

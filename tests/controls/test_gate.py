@@ -173,3 +173,57 @@ def test_a_project_in_a_subdirectory_of_a_worktree_with_spaces_and_accents(suite
     assert [(row["at"], row["status"]) for row in result.report["assertions"]] == [
         ("test_é x.py:16", "shown")
     ]
+
+
+def test_a_control_on_a_skipped_case_does_not_excuse_the_cases_that_run(suite):
+    tests = """
+    skipped = pytest.param(1, marks=[pytest.mark.skip, control(sabotage.returns("app.add", 0))])
+
+    @pytest.mark.parametrize("n", [skipped, 2])
+    def test(n):
+        assert n
+    """
+    write_tests(suite, tests)
+    result = suite.pytest("--procsafe-gate=all")
+    assert (result.code, statuses(result)) == (2, {"assert n": "not-run"})
+
+
+def test_controls_reach_helpers_that_the_test_never_names(suite):
+    tests = """
+    import unittest
+
+    class Fake:
+        def flush(self):
+            assert app.add(2) == 2
+
+        def write(self, text): ...
+
+    @control(sabotage.returns("app.add", 0))
+    def test_fake():
+        print(file=Fake(), flush=True)
+
+    class Base(unittest.TestCase):
+        def setUp(self):
+            self.log_in()
+
+        def log_in(self):
+            self.assertEqual(app.add(3), 3)
+
+    class TestSetUp(Base):
+        @control(sabotage.returns("app.add", 0), when="setup")
+        def test(self): ...
+
+    class TestAutouse:
+        @pytest.fixture(autouse=True)
+        def ready(self):
+            self.check()
+
+        def check(self):
+            assert app.add(4) == 4
+
+        @control(sabotage.returns("app.add", 0), when="setup")
+        def test(self): ...
+    """
+    write_tests(suite, tests)
+    result = suite.pytest("--procsafe-gate=all")
+    assert (result.code, [*statuses(result).values()]) == (0, ["shown"] * 3)
