@@ -91,7 +91,7 @@ class Repository:
 
     def modules_named(self, names: Collection[str]) -> list[Path]:
         """The tracked files that such a module could be, in any directory."""
-        patterns = [f":(glob)**/{name}.py" for name in names]
+        patterns = [f":(glob)**/{name}.py" for name in names if name != "*"]
         listed = _read(self.top, "ls-files", "-z", "--", *patterns) if patterns else b""
         return [self.top / os.fsdecode(name) for name in listed.split(b"\0")[:-1]]
 
