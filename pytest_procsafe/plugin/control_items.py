@@ -101,11 +101,14 @@ class ControlRun:
         for declared in self._declared:
             test = self.tests[declared.cases[0]]
             sabotage = label(declared.mark.args[0]) if declared.mark.args else "none"
-            nodeid = f"{without_case(test.nodeid)}[control:{sabotage}"
+            # Before 3.9, xdist knows a test's group only by an `@group` at the end of its id.
+            group = test.nodeid.partition(f"::{test.name}@")[2]
+            suffix = f"@{group}" if group else ""
+            nodeid = f"{without_case(test.nodeid.removesuffix(suffix))}[control:{sabotage}"
             taken[nodeid] += 1
             nodeid += f"-{taken[nodeid]}]" if taken[nodeid] > 1 else "]"
             if declared.fault or declared in chosen:
-                items.append(self._item(declared, test, nodeid))
+                items.append(self._item(declared, test, nodeid + suffix))
         return items
 
     def _item(self, declared: Declared, test: pytest.Item, nodeid: str) -> ControlItem:

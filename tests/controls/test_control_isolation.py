@@ -8,6 +8,7 @@ import time
 
 import psutil
 from projects import controls, verdicts, write_tests
+from suites import XDIST
 
 
 def test_a_hang_is_cut_off_and_leaves_no_process_scratch_or_evidence(suite):
@@ -200,3 +201,20 @@ def test_an_interrupt_stops_the_trial(suite):
     assert run.returncode == 2
     assert not psutil.pid_exists(int(os.readlink(suite.path / "pid")))
     assert list(suite.path.parent.glob("root/*")) == []
+
+
+def test_controls_stay_in_their_tests_xdist_group(suite):
+    tests = """
+    import os
+
+    @pytest.mark.xdist_group("port")
+    @control(sabotage.returns("app.add", 0))
+    @control(sabotage.returns("app.add", None))
+    @pytest.mark.parametrize("n", [1, 2])
+    def test(n):
+        open(f"on-{os.environ['PYTEST_XDIST_WORKER']}", "w").close()
+        assert app.add(n)
+    """
+    write_tests(suite, tests)
+    result = suite.pytest("--procsafe-controls", *XDIST, "--dist=loadgroup")
+    assert (result.code, len([*suite.path.glob("on-*")])) == (0, 1)
