@@ -3,6 +3,7 @@
 import re
 import time
 from functools import partial
+from importlib.metadata import entry_points
 
 from benchmarks.measure import best, crowd, heading, ms, project, row, run_pytest
 
@@ -102,13 +103,19 @@ def main():
 
 def start_up():
     heading("The guard: a run of one test")
+    ways = {"bare": ("-p", "no:procsafe"), "unused": (), "guard": ("-p", "procsafe")}
+    # Autoload is on, as for users. The second time, every plugin but ours is blocked.
+    others = {each.name for each in entry_points(group="pytest11")} - {"procsafe"}
     with project({"test_it.py": "def test_it(): pass\n"}) as path:
-        ways = {"bare": (), "unused": ("-p", "pytest_procsafe"), "guard": ("-p", "procsafe")}
-        took = best({name: partial(run_pytest, path, *way) for name, way in ways.items()}, 30)
-    row("bare pytest", ms(took["bare"]))
-    row("installed and unused", f"+{ms(took['unused'] - took['bare'])}")
-    added = took["guard"] - took["bare"]
-    row("with the guard", f"+{ms(added)}, {added / took['bare']:.0%}")
+        run = partial(run_pytest, path, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": ""})
+        for label, blocked in {f"beside {len(others)} plugins": [], "alone": others}.items():
+            options = [f"-pno:{name}" for name in blocked]
+            took = best({name: partial(run, *options, *way) for name, way in ways.items()}, 25)
+            unused, guard = (took[name] - took["bare"] for name in ("unused", "guard"))
+            row(
+                f"{label}, on pytest's {ms(took['bare'])}",
+                f"unused +{ms(unused)}, guard +{ms(guard)} ({guard / took['bare']:.0%})",
+            )
 
 
 def many_leaks():

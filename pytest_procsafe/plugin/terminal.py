@@ -14,6 +14,7 @@ from pytest_procsafe.verdict import Verdict
 
 CATEGORY = Verdict.COULD_NOT_GRADE.value
 _WORD = "COULD-NOT-GRADE"
+_HELD = pytest.StashKey[tuple[list[Report], list[Report]]]()
 
 Status = tuple[str, str, tuple[str, dict[str, bool]]]
 
@@ -33,17 +34,20 @@ def pytest_terminal_summary(
     terminalreporter: pytest.TerminalReporter, config: pytest.Config
 ) -> Generator[None]:
     """Around pytest's own sections, which must not print what we print, but must count it."""
-    stats = terminalreporter.stats
-    ungraded = [*stats.pop(CATEGORY, []), *_take(terminalreporter, "error", "procsafe_reason")]
-    leaked = _take(terminalreporter, "failed", "procsafe_leaked")
-    config.stash[_HELD] = ungraded, leaked
+    terminal = terminalreporter
+    findings = [_as_report(finding) for finding in results(config).findings]
+    ungraded = [*terminal.stats.pop(CATEGORY, []), *_take(terminal, "error", "procsafe_reason")]
+    ungraded += [report for report in findings if verdict_of(report) is not Verdict.FAIL]
+    config.stash[_HELD] = ungraded, _take(terminal, "failed", "procsafe_leaked")
     try:
         return (yield)
     finally:
-        _list_ungraded(terminalreporter, stats.get(CATEGORY, []))
-
-
-_HELD = pytest.StashKey[tuple[list[Report], list[Report]]]()
+        # pytest would list these as paths.
+        failed = [report for report in findings if verdict_of(report) is Verdict.FAIL]
+        _list_in_short_summary(terminal, failed + ungraded)
+        if failed:
+            terminal.stats.setdefault("failed", []).extend(failed)
+            private.recolour(terminal)
 
 
 def _take(terminal: pytest.TerminalReporter, category: str, attribute: str) -> list[Report]:
@@ -67,24 +71,19 @@ def pytest_terminal_summary_between(
 ) -> None:
     ungraded, leaked = config.stash[_HELD]
     tally = results(config)
-    failed: list[Report] = []
     for finding in tally.findings:
-        (failed if finding.verdict is Verdict.FAIL else ungraded).append(_as_report(finding))
         if finding.verdict is Verdict.FAIL and finding not in tally.shown:
             terminalreporter.write_sep("_", finding.title, red=True, bold=True)
             terminalreporter.write_line(finding.text)
     if ungraded and config.option.tbstyle != "no":
         _explain_ungraded(terminalreporter, ungraded)
-    if ungraded or leaked or failed:
-        _recount(terminalreporter, ungraded, leaked + failed)
+    if ungraded or leaked:
+        _recount(terminalreporter, ungraded, leaked)
 
 
 def _as_report(finding: Finding) -> pytest.TestReport:
     location = finding.title, None, finding.title
-    subject = finding.title.removeprefix("LEAK in ")
-    report = pytest.TestReport(subject, location, {}, "failed", finding.text, "call")
-    if subject != finding.title:
-        vars(report)["procsafe_leaked"] = True
+    report = pytest.TestReport(finding.title, location, {}, "failed", finding.text, "call")
     if finding.verdict is Verdict.COULD_NOT_GRADE:
         vars(report)["procsafe_reason"] = finding.text
     return report
@@ -118,13 +117,14 @@ def _explain_ungraded(terminal: pytest.TerminalReporter, reports: list[Report]) 
         private.write_failure(terminal, report)
 
 
-def _list_ungraded(terminal: pytest.TerminalReporter, reports: list[Report]) -> None:
+def _list_in_short_summary(terminal: pytest.TerminalReporter, reports: list[Report]) -> None:
     """As lines of pytest's short summary, which has just been printed."""
     if not reports or not terminal.reportchars:
         return
     if not any(terminal.stats.get(category) for category in ("failed", "error")):
         terminal.write_sep("=", "short test summary info", cyan=True, bold=True)
     for report in reports:
-        terminal.write(_WORD, yellow=True)
+        failed = verdict_of(report) is Verdict.FAIL
+        terminal.write("FAILED" if failed else _WORD, red=failed, yellow=not failed)
         first_line = reason_of(report).partition("\n")[0]
         terminal.line(f" {report.nodeid} - {first_line}")

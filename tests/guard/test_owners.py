@@ -32,6 +32,8 @@ def test_a_fixture_is_named_once_and_its_tests_pass(suite, workers):
     }
     assert result.output.count("_ LEAK in fixture server _") == 1
     assert (result.code, result.report["verdict"]) == (1, "fail")
+    assert "\nFAILED LEAK in fixture server - 1 process outlived" in result.output
+    assert " 2 failed, 2 passed in " in result.output
     assert result.junit_results("LEAK in fixture server") == ["failure"]
 
 
