@@ -7,9 +7,9 @@ from pytest_procsafe.processes import table
 _HELPER = r"from [\w.]+\.(resource_tracker|semaphore_tracker|forkserver) import main\b"
 
 
-def is_helper(child: int) -> bool | None:
-    """None if it cannot be told yet. Only for our own children: a fork server's look the same."""
+def is_helper(child: int) -> bool:
+    """Only for our own children: a fork server's look the same."""
     argv = table.argv(child)
     if "-c" not in argv[:-1]:
-        return False if argv else None
+        return False
     return re.search(_HELPER, argv[argv.index("-c") + 1]) is not None

@@ -38,7 +38,7 @@ class Ledger:
         self._epochs: list[int] = []
         self._claims: dict[int, Claim] = {}
         self._holders: set[Owner] = set()
-        self._is_helper: dict[int, bool | None] = {}
+        self._is_helper: dict[int, bool] = {}
         self._last_pid: int | None = None
         self._inherited_limit = marks.own()
         self._inherited_variable = os.environ.get(marks.VARIABLE)

@@ -11,6 +11,7 @@ from pytest_procsafe.unpatched import os, subprocess, time
 GONE = (FileNotFoundError, ProcessLookupError)
 _STATES = {b"R": "running", b"D": "in disk wait", b"T": "stopped", b"t": "traced", b"Z": "zombie"}
 _TCP_LISTEN = b"0A"
+_EXEC_MILLISECONDS = 1000
 
 
 def read_bytes(path: str) -> bytes:
@@ -94,11 +95,22 @@ def last_pid() -> int | None:
 
 
 def _strings(pid: int, name: str) -> list[str]:
-    try:
-        data = read_bytes(f"/proc/{pid}/{name}").rstrip(b"\0")
-    except (*GONE, PermissionError):
-        return []
-    return os.fsdecode(data).split("\0") if data else []
+    with suppress(*GONE, PermissionError):
+        for _ in range(_EXEC_MILLISECONDS):
+            if data := read_bytes(f"/proc/{pid}/{name}"):
+                return os.fsdecode(data.rstrip(b"\0")).split("\0")
+            if _really_has_none(pid, name):
+                break
+            time.sleep(0.001)
+    return []
+
+
+def _really_has_none(pid: int, name: str) -> bool:
+    """Arguments and environment also read as empty in the middle of an exec."""
+    fields = read_bytes(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    has_memory, is_loaded = fields[20] != b"0", fields[23] != b"0"
+    start, end = fields[45:47] if name == "cmdline" else fields[47:49]
+    return not has_memory or (is_loaded and start == end)
 
 
 def argv(pid: int) -> list[str]:

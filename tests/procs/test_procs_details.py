@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from suites import PROCSAFE, as_pid_1
 
 from pytest_procsafe import Procs, Verdict, expect_could_not_grade, is_orphan, owned_scratch
+from pytest_procsafe.processes import table
 from pytest_procsafe.processes.output import KEPT_BYTES
 from pytest_procsafe.strategies import ProcessTree, process_trees
 
@@ -175,3 +176,10 @@ def test_trees_shrink_to_a_small_readable_one():
     assert repr(smallest).count("True") == 2
     assert "ProcessTree(ignores_term=True, orphan=True)" in repr(smallest)
     assert eval(repr(smallest), {"ProcessTree": ProcessTree}) == smallest
+
+
+def test_a_process_is_read_right_in_the_middle_of_an_exec(procs):
+    again = 'exec sh -c "$0" "$0"'
+    pid = procs.spawn(["sh", "-c", again, again], env={"NAME": "value"}).pid
+    readings = {(table.environ(pid).get("NAME"), len(table.argv(pid))) for _ in range(2000)}
+    assert readings == {("value", 4)}
