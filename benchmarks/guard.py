@@ -89,9 +89,9 @@ def main():
             for path in (small, large)
             for name in ("bare", "guard")
         }
-        for label, path in {"1,000": small, "10,000": large}.items():
-            added = (memory[path, "guard"] - memory[path, "bare"]) / 1024
-            row(f"peak memory at {label} tests", f"guard {added:+.1f} MB")
+        growth = {name: memory[large, name] - memory[small, name] for name in ("bare", "guard")}
+        added = (growth["guard"] - growth["bare"]) / 1024
+        row("growth of memory from 1,000 to 10,000 tests, beyond pytest's", f"{added:+.1f} MB")
     spawning = "subprocess.run(['true'])"
     with suite(500, spawning) as path, suite(50, spawning) as few:
         per_test("tests that each run a process", path)

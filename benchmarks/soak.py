@@ -68,7 +68,8 @@ def test_it(procs, server, n):
 
 
 def working_in(path):
-    return [each for each in psutil.process_iter(["cwd"]) if each.info["cwd"] == str(path)]
+    everyone = psutil.process_iter(["cwd"])
+    return [each for each in everyone if each.info["cwd"] == str(path.resolve())]
 
 
 def one_run(path, chance, environment):
@@ -102,7 +103,8 @@ def one_run(path, chance, environment):
         report.exists() and json.loads(report.read_text())["verdict"] == "pass"
     ):
         yield "false pass"
-    if psutil.wait_procs(working_in(path), timeout=10) and working_in(path):
+    psutil.wait_procs(working_in(path), timeout=10)  # after KILL, the keeper is still at work
+    if working_in(path):
         yield "left a process"
 
 
