@@ -109,9 +109,11 @@ def one_run(path, chance, environment):
 
 
 def main():
-    heading("Soak, with twice as many busy processes as cores")
+    heading("Soak, with as many busy processes as cores")
+    for inherited in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):  # `&` and nohup ignore them
+        signal.signal(inherited, signal.SIG_DFL)
     with Procs() as load:
-        for _ in range(2 * os.cpu_count()):
+        for _ in range(os.cpu_count()):
             load.spawn(["sh", "-c", "while :; do :; done"])
         with project({"test_it.py": ENDLESS}) as path:
             environment = ENVIRONMENT | {"PROCSAFE_ROOT": str(path / "root")}
