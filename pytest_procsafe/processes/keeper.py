@@ -107,6 +107,9 @@ def fork_runner(requests: int, result: int, keep: Callable[[Keeper], bytes]) -> 
 def _keep(keeper: Keeper, release: int, result: int, keep: Callable[[Keeper], bytes]) -> NoReturn:
     try:
         os.setsid()  # a group of its own is not enough: Ctrl-Z would hang a session leader
+        # These went to the group, perhaps before the runner was in it. If not, the two merge.
+        for number in signal.sigpending() - {signal.SIGCHLD}:
+            stopping.signal_child(keeper.runner, number)
         os.close(release)
         answer = keep(keeper)
         with suppress(BrokenPipeError):

@@ -132,6 +132,27 @@ def test_a_signal_that_the_front_sees_only_after_the_keeper_has_gone(suite):
         assert suite.finish(process).code == -signal.SIGTERM
 
 
+def test_a_signal_to_the_group_just_before_the_tests_process_exists(suite):
+    suite.write(
+        "early.py",
+        """
+        import os, signal, time, psutil
+        front = psutil.Process()
+
+        def before_the_keeper_forks():
+            if os.getpid() != front.pid:
+                while len(front.children()) < 2:  # until the witness is there
+                    time.sleep(0.01)
+                os.killpg(0, signal.SIGUSR1)
+
+        os.register_at_fork(before=before_the_keeper_forks)
+        """,
+    )
+    suite.write("test_it.py", "def test_it(): pass")
+    with suite.start(suite.pytest_command("-p", "early")) as process:
+        assert suite.finish(process).code == -signal.SIGUSR1
+
+
 def test_each_signal_arrives_once(suite):
     suite.write(
         "test_it.py",
