@@ -27,6 +27,8 @@ class Output:
         self.ended = False
         self.size = 0
         self.changed = threading.Event()
+        self.awaited: re.Pattern[str] | None = None  # until it has matched
+        self._recent = b""
         self._head = bytearray()
         self._tail = bytearray()
         self._lock = threading.Lock()
@@ -47,6 +49,16 @@ class Output:
                 self._head += chunk[:room]
                 self._tail += chunk[room:]
                 del self._tail[:-KEPT_BYTES]
+                if self.awaited:
+                    self._search(self.awaited, chunk)
+
+    def _search(self, awaited: re.Pattern[str], chunk: bytes) -> None:
+        """As it passes: a flood may push it out of what is kept before anyone looks."""
+        if len(self._recent) > _CHUNK:  # a match may span this much, in whole lines
+            self._recent = self._recent[-_CHUNK:].partition(b"\n")[2] or self._recent[-_CHUNK:]
+        self._recent += chunk
+        if awaited.search(self._recent.decode(errors="replace")):
+            self.awaited, self._recent = None, b""
 
     def follow(self) -> None:
         """Keep draining, in a thread, until `close`."""

@@ -99,12 +99,15 @@ class Procs:
             checks.append(readiness.Port(ready_port))
         if ready_path is not None:
             checks.append(readiness.path_written(ready_path, circumstances.get("cwd")))
+        if isinstance(ready_output, str):
+            ready_output = re.compile(ready_output, re.MULTILINE)
         if ready_output is not None:
             checks.append(readiness.output_matches(ready_output))
         if ready is not None:
             checks.append(readiness.says_so(ready))
         stop_signal = signal.Signals(stop_signal)
         started = Started(self._books, argv, circumstances)
+        started.outputs[0].awaited = ready_output
         child = Child(started, stop_signal, stop_timeout)
         self._children.append(child)
         output.running.add(started.transcript)

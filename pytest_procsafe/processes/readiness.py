@@ -7,14 +7,11 @@ from collections.abc import Callable
 
 from pytest_procsafe.processes import table
 from pytest_procsafe.processes.identity import Process
-from pytest_procsafe.processes.output import Output
 from pytest_procsafe.processes.starting import Path, Started
 from pytest_procsafe.unpatched import os
 from pytest_procsafe.verdict import CouldNotGrade
 
 Check = Callable[[Started], str | None]
-
-_OVERLAP_BYTES = 2**16  # a match may span this much of what was searched before
 
 
 class Port:
@@ -60,21 +57,13 @@ def path_written(path: Path, cwd: Path | None) -> Check:
     return check
 
 
-def output_matches(pattern: str | re.Pattern[str]) -> Check:
-    regex = re.compile(pattern, re.MULTILINE) if isinstance(pattern, str) else pattern
-    searched = 0
-
-    def unsearched(output: Output) -> str:
-        nonlocal searched
-        output.drain()
-        before, searched = searched, output.size
-        if searched <= _OVERLAP_BYTES or not before:
-            return output.text()
-        return output.last_lines(2 * (searched - before) + _OVERLAP_BYTES)
+def output_matches(regex: re.Pattern[str]) -> Check:
+    """The child's output must have been told to await it."""
 
     def check(started: Started) -> str | None:
-        found = regex.search(unsearched(started.outputs[0]))
-        return None if found else f"its output does not match {regex.pattern!r}"
+        output = started.outputs[0]
+        output.drain()
+        return f"its output does not match {regex.pattern!r}" if output.awaited else None
 
     return check
 

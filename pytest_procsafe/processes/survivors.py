@@ -11,6 +11,8 @@ from pytest_procsafe.processes.identity import Process
 from pytest_procsafe.processes.ledger import Ledger
 from pytest_procsafe.processes.owners import Claim, Member
 
+_MOMENT_SECONDS = 0.02
+
 Wanted = Callable[[Claim], bool]
 
 
@@ -43,9 +45,11 @@ def after_grace(ledger: Ledger, wanted: Wanted, grace: float, collect: bool = Tr
         return alive(members)
 
     if alive(members):
-        if collect:
+        # Most are on their way out, and collecting a large heap takes longer than they do.
+        if collect and waiting.wait_until_none(look_again, min(grace, _MOMENT_SECONDS)):
             _collect_garbage()
-        waiting.wait_until_none(look_again, grace)
+        if alive(members):
+            waiting.wait_until_none(look_again, grace)
     return members
 
 

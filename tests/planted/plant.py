@@ -33,7 +33,9 @@ if os.fork() == 0:
     os.setsid()
     if os.fork() == 0:
         print(os.getpid(), flush=True)
-        os.closerange(0, 1024)
+        os.close(0)
+        os.closerange(2, 1024)
+        os.set_inheritable(1, False)  # so that our caller waits for the exec
         os.execve("/bin/sleep", {NAP}, os.environ if {keep_environment} else {{}})
     os._exit(0)
 os.wait()

@@ -8,7 +8,7 @@ import threading
 import pytest
 from hypothesis import find, given, settings
 from hypothesis import strategies as st
-from suites import PROCSAFE, as_pid_1
+from suites import PROCSAFE, as_pid_1, wait_for
 
 from pytest_procsafe import Procs, Verdict, expect_could_not_grade, is_orphan, owned_scratch
 from pytest_procsafe.processes import table
@@ -49,12 +49,12 @@ def test_endless_output_is_bounded(procs):
     assert procs.run(["yes"], timeout=0.1).timed_out
 
 
-def test_a_talkative_server_is_never_blocked(procs):
-    child = procs.spawn(
-        ["sh", "-c", "yes | head -c 3000000; echo up; exec yes"], ready_output="^up"
-    )
-    child.stop()
-    assert "\nup\n" in child.output or "procsafe left out" in child.output
+def test_a_sign_of_readiness_is_not_lost_in_a_flood(procs):
+    flood = f"yes | head -c {2 * KEPT_BYTES}"
+    script = f"{flood}; echo up; {flood}; echo done; exec sleep 300"
+    child = procs.spawn(["sh", "-c", script], ready_output="^up$")
+    wait_for(lambda: child.output.endswith("done\n"))
+    assert "\nup\n" not in child.output
 
 
 def test_a_survivor_may_finish_its_output_within_the_grace():
