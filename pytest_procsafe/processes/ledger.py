@@ -225,12 +225,11 @@ class Ledger:
     def _helpers_among(self, children: Iterable[int]) -> list[int]:
         before, self._is_helper = self._is_helper, {}
         for pid in children:
-            answer = before.get(pid)
-            if answer is None and (answer := is_helper(pid)) and (helper := tree.look(pid)):
+            self._is_helper[pid] = before[pid] if pid in before else is_helper(pid)
+            if self._is_helper[pid] and pid not in before and (helper := tree.look(pid)):
                 marks.give(pid, self.helpers.mark)
                 self.pin(helper, self.helpers)
                 self.on_helper(helper)
-            self._is_helper[pid] = answer
         return [pid for pid, answer in self._is_helper.items() if answer]
 
     def _claim(self, process: Process, limit: int, orphan: bool, worker: bool) -> Claim:
