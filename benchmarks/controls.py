@@ -4,8 +4,8 @@ import subprocess
 from xml.etree import ElementTree
 
 from benchmarks.measure import best, heading, ms, project, row, run_pytest
-from pytest_procsafe.controls import novelty
-from pytest_procsafe.controls.sources import Sources
+from pytest_procsafe._controls.gate import novelty
+from pytest_procsafe._controls.source.sources import Sources
 
 APP = "def add(a, b):\n    return a + b\n"
 HEADER = "import pytest\nfrom pytest_procsafe import sabotage\nfrom app import add\n"

@@ -6,7 +6,7 @@ import sys
 from functools import partial
 
 from benchmarks.measure import ENVIRONMENT, best, crowd, heading, ms, project, row, seconds
-from pytest_procsafe.files import owner
+from pytest_procsafe._files import owner_file as owner
 
 PROCESSES = 1000
 

@@ -13,10 +13,10 @@ from unittest import mock
 import filelock  # noqa: F401  (once here, rather than in each short-lived reaper)
 
 from benchmarks.measure import heading, row
-from pytest_procsafe.files import reaper
-from pytest_procsafe.files.deciding import OwnerIsGone
-from pytest_procsafe.files.lease import Lease
-from pytest_procsafe.files.surroundings import Surroundings
+from pytest_procsafe._files import reaper
+from pytest_procsafe._files.liveness import OwnerIsGone
+from pytest_procsafe._files.usage import Surroundings
+from pytest_procsafe._scratch.lease import Lease
 
 OWNERS, REAPERS, KILLS = 8, 4, 1000
 

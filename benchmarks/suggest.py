@@ -21,9 +21,9 @@ import os
 from pathlib import Path
 
 import pytest
-from pytest_procsafe.controls.failures import checks_behind
-from pytest_procsafe.controls.project import Project
-from pytest_procsafe.controls.sources import Source
+from pytest_procsafe._controls.trial.failures import checks_behind
+from pytest_procsafe._controls.source.project import Project
+from pytest_procsafe._controls.source.sources import Source
 
 HERE = Path(__file__).resolve().parent
 PROJECT = Project(HERE.parent, lambda path: False)

@@ -4,7 +4,7 @@ import os
 from functools import partial
 
 from benchmarks.measure import best, heading, ms, project, row
-from pytest_procsafe.files.watch import Watch
+from pytest_procsafe._watch.watch import Watch
 
 FILES_IN_A_DIRECTORY = 100
 

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from pytest_procsafe.verdict import (
+from pytest_procsafe._core.verdict import (
     CouldNotGrade,
     Verdict,
     could_not_grade,
@@ -13,13 +13,13 @@ from pytest_procsafe.verdict import (
 
 if TYPE_CHECKING:
     from pytest_procsafe import sabotage
-    from pytest_procsafe.files.scratch import owned_scratch
-    from pytest_procsafe.processes.child import Child
-    from pytest_procsafe.processes.handover import hand_over
-    from pytest_procsafe.processes.orphans import is_orphan
-    from pytest_procsafe.processes.procs import Procs
-    from pytest_procsafe.processes.running import Result
-    from pytest_procsafe.processes.secrets import keep_secret
+    from pytest_procsafe._keeper.secrets import keep_secret
+    from pytest_procsafe._procs.child import Child
+    from pytest_procsafe._procs.procs import Procs
+    from pytest_procsafe._procs.running import Result
+    from pytest_procsafe._scratch.scratch import owned_scratch
+    from pytest_procsafe._tracking.hand_over import hand_over
+    from pytest_procsafe._tracking.orphans import is_orphan
 
 __all__ = [
     "Child",
@@ -41,13 +41,13 @@ pytest_plugins = ["pytest_procsafe.plugin"]
 
 # Imported on first use, so that a suite which uses none of them pays nothing.
 _HOMES = {
-    "Child": "processes.child",
-    "Procs": "processes.procs",
-    "Result": "processes.running",
-    "is_orphan": "processes.orphans",
-    "hand_over": "processes.handover",
-    "keep_secret": "processes.secrets",
-    "owned_scratch": "files.scratch",
+    "Child": "_procs.child",
+    "Procs": "_procs.procs",
+    "Result": "_procs.running",
+    "is_orphan": "_tracking.orphans",
+    "hand_over": "_tracking.hand_over",
+    "keep_secret": "_keeper.secrets",
+    "owned_scratch": "_scratch.scratch",
 }
 
 

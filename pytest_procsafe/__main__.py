@@ -1,3 +1,3 @@
-from pytest_procsafe.cli import main
+from pytest_procsafe._cli.main import main
 
 raise SystemExit(main())

@@ -6,15 +6,15 @@ broken, counted from 1 and from the moment when the sabotage starts.
 
 from __future__ import annotations
 
-from pytest_procsafe.controls import sabotages
-from pytest_procsafe.controls.sabotages import Sabotage
+from pytest_procsafe._controls.sabotages import kinds
+from pytest_procsafe._controls.sabotages.kinds import Sabotage
 
 __all__ = ["Sabotage", "argument", "does_nothing", "env", "raises", "returns", "rewrite"]
 
 
 def returns(target: str, value: object, *, call: int | None = None) -> Sabotage:
     """The target does not run, and gives `value`. A generator yields the items of `value`."""
-    return sabotages.Returns(target, call, value)
+    return kinds.Returns(target, call, value)
 
 
 def raises(
@@ -23,26 +23,26 @@ def raises(
     """The target does not run, and raises `error`."""
     if not issubclass(error if isinstance(error, type) else type(error), BaseException):
         raise TypeError(f"raises() takes an exception or its class, not {error!r}")
-    return sabotages.Raises(target, call, error)
+    return kinds.Raises(target, call, error)
 
 
 def does_nothing(target: str, *, call: int | None = None) -> Sabotage:
     """The target does not run, and gives None."""
-    return sabotages.DoesNothing(target, call)
+    return kinds.DoesNothing(target, call)
 
 
 def argument(target: str, /, *, call: int | None = None, **values: object) -> Sabotage:
     """The target runs with these values in place of the ones that it was given."""
     if not values:
         raise TypeError("argument() needs a parameter to change, as in argument(target, retries=0)")
-    return sabotages.Argument(target, call, **values)
+    return kinds.Argument(target, call, **values)
 
 
 def rewrite(target: str, old: str, new: str) -> Sabotage:
     """The target runs with the one `old` in its source replaced by `new`. No file is changed."""
-    return sabotages.Rewrite(target, None, old, new)
+    return kinds.Rewrite(target, None, old, new)
 
 
 def env(**values: object) -> Sabotage:
     """Set environment variables, which children inherit. None removes one."""
-    return sabotages.Env(values)
+    return kinds.Env(values)

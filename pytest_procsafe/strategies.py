@@ -39,7 +39,7 @@ class ProcessTree:
     @property
     def argv(self) -> list[str]:
         """Builds the tree, then prints one line: `ready`, and the pid of each of its processes."""
-        program = Path(__file__).with_name("tree_program.py")
+        program = Path(__file__).parent / "_procs" / "tree_program.py"
         return [sys.executable, "-I", "-S", str(program), json.dumps(asdict(self))]
 
 

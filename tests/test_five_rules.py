@@ -12,9 +12,9 @@ import pytest
 
 import pytest_procsafe
 from pytest_procsafe import Verdict, sabotage
-from pytest_procsafe.files import deciding
-from pytest_procsafe.files.surroundings import Surroundings
-from pytest_procsafe.processes import stopping
+from pytest_procsafe._files import liveness
+from pytest_procsafe._files.usage import Surroundings
+from pytest_procsafe._system import signals
 
 PACKAGE = Path(pytest_procsafe.__file__).parent
 
@@ -40,7 +40,7 @@ def in_the_inner_run(target, old, new):
 
 @pytest.mark.positive_control(
     sabotage.rewrite(
-        "pytest_procsafe.processes.running.run", "else Verdict.COULD_NOT_GRADE", "else Verdict.PASS"
+        "pytest_procsafe._procs.running.run", "else Verdict.COULD_NOT_GRADE", "else Verdict.PASS"
     )
 )
 def test_a_command_that_timed_out_has_not_passed(procs):
@@ -48,7 +48,9 @@ def test_a_command_that_timed_out_has_not_passed(procs):
 
 
 @pytest.mark.positive_control(
-    in_the_inner_run("pytest_procsafe.verdict.could_not_grade", "elif listeners:", "elif False:")
+    in_the_inner_run(
+        "pytest_procsafe._core.verdict.could_not_grade", "elif listeners:", "elif False:"
+    )
 )
 def test_catching_could_not_grade_does_not_make_it_a_pass(suite):
     suite.write(
@@ -70,8 +72,8 @@ def test_catching_could_not_grade_does_not_make_it_a_pass(suite):
 
 
 def decision_on(entry):
-    rule = deciding.OwnerIsGone(Surroundings(str(entry.parent)))
-    return deciding.examine(str(entry), rule).finding.decision
+    rule = liveness.OwnerIsGone(Surroundings(str(entry.parent)))
+    return liveness.examine(str(entry), rule).finding.decision
 
 
 @pytest.fixture
@@ -89,14 +91,14 @@ def amend_owner(entry, **changes):
 
 
 def the_old_are_reaped(monkeypatch):
-    about_owner = deciding.OwnerIsGone.about_owner
+    about_owner = liveness.OwnerIsGone.about_owner
 
     def by_age(rule, owner, descriptor):
-        if owner.created < time.time() - deciding.DAY:
-            return deciding.Finding("reap", "old")
+        if owner.created < time.time() - liveness.DAY:
+            return liveness.Finding("reap", "old")
         return about_owner(rule, owner, descriptor)
 
-    monkeypatch.setattr(deciding.OwnerIsGone, "about_owner", by_age)
+    monkeypatch.setattr(liveness.OwnerIsGone, "about_owner", by_age)
 
 
 @pytest.mark.positive_control(the_old_are_reaped)
@@ -106,7 +108,7 @@ def test_age_does_not_condemn_a_directory(unlocked):
     assert decision_on(unlocked) == "spare"
 
 
-@pytest.mark.positive_control(sabotage.does_nothing("pytest_procsafe.files.deciding.in_use"))
+@pytest.mark.positive_control(sabotage.does_nothing("pytest_procsafe._files.liveness.in_use"))
 def test_a_working_directory_spares_one_whose_owner_is_gone(unlocked, procs):
     amend_owner(unlocked, start=0)
     procs.spawn(["sleep", "60"], cwd=unlocked)
@@ -135,26 +137,26 @@ def modules_that_call(functions):
 @pytest.mark.positive_control(sabotage.returns(f"{__name__}.source_of", "os.kill(1, 9)"))
 def test_one_module_sends_signals():
     # That program is the generated process tree, whose members may suspend themselves.
-    assert modules_that_call(SIGNALS) - {"tree_program.py"} == {"processes/stopping.py"}
+    assert modules_that_call(SIGNALS) - {"_procs/tree_program.py"} == {"_system/signals.py"}
 
 
 @pytest.mark.positive_control(sabotage.returns(f"{__name__}.source_of", "os.unlink(path)"))
 def test_one_module_deletes():
-    assert modules_that_call(DELETIONS) == {"files/removal.py"}
+    assert modules_that_call(DELETIONS) == {"_files/removal.py"}
 
 
-@pytest.mark.positive_control(sabotage.returns("pytest_procsafe.processes.stopping._send", True))
+@pytest.mark.positive_control(sabotage.returns("pytest_procsafe._system.signals._send", True))
 def test_a_bare_pid_is_no_identity(procs):
     child = procs.spawn(["sleep", "60"])
     with pytest.raises(TypeError):
-        stopping.send(child.pid, 0)
+        signals.send(child.pid, 0)
 
 
 def listing_imports_stopping(monkeypatch):
-    monkeypatch.setitem(globals(), "LISTING", [*LISTING, "processes.stopping"])
+    monkeypatch.setitem(globals(), "LISTING", [*LISTING, "_system.signals"])
 
 
-LISTING = ["processes.tree", "processes.ledger", "processes.describe", "files.deciding"]
+LISTING = ["_system.tree", "_tracking.tracker", "_tracking.describe", "_files.liveness"]
 
 
 @pytest.mark.positive_control(listing_imports_stopping)
@@ -162,7 +164,7 @@ def test_the_modules_that_list_import_neither():
     imports = "".join(f"import pytest_procsafe.{name}; " for name in LISTING)
     program = f"import sys; {imports}print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert not {"pytest_procsafe.processes.stopping", "pytest_procsafe.files.removal"} & {*loaded}
+    assert not {"pytest_procsafe._system.signals", "pytest_procsafe._files.removal"} & {*loaded}
 
 
 # 4. A check counts once it has been seen failing.
@@ -170,7 +172,7 @@ def test_the_modules_that_list_import_neither():
 
 @pytest.mark.positive_control(
     in_the_inner_run(
-        "pytest_procsafe.controls.gate.decide",
+        "pytest_procsafe._controls.gate.table.decide",
         "row = _unshown(entry, evidence)",
         "row = Row(entry, 'shown', Verdict.PASS, '')",
     )
@@ -188,7 +190,7 @@ def pytest_is_the_subreaper(suite):
         "conftest.py",
         """
         import sys
-        from pytest_procsafe.processes import subreaper
+        from pytest_procsafe._system import subreaper
 
         if "procsafe" in sys.argv:
             subreaper.become_one()

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_procsafe.redact import command_line, escape, redact
+from pytest_procsafe._core.redact import command_line, escape, redact
 
 
 @pytest.mark.parametrize(

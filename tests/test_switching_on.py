@@ -24,7 +24,7 @@ def test_installed_and_unused_there_is_no_fork_no_file_and_no_heavy_import(suite
         def test_it(pytestconfig):
             assert pytestconfig.pluginmanager.has_plugin("procsafe")
             assert os.getppid() == int(os.environ["CALLER"])
-            heavy = ("psutil", "filelock", "pytest_procsafe.processes", "pytest_procsafe.controls")
+            heavy = ("psutil", "filelock", "pytest_procsafe._system", "pytest_procsafe._keeper")
             assert not [name for name in heavy if name in sys.modules]
         """,
     )
@@ -120,7 +120,7 @@ def test_where_processes_cannot_be_watched_a_suite_is_unharmed_and_our_checks_ar
             delattr(signal, name)
         del os.fork, os.getuid, os.geteuid, os.register_at_fork
         from pytest_procsafe import *
-        from pytest_procsafe.processes import table
+        from pytest_procsafe._system import table
         table.unusable = lambda: "processes cannot be watched on Windows"
         """,
     )

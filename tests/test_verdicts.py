@@ -212,7 +212,9 @@ def test_a_fault_of_ours_is_could_not_grade_with_its_cause(suite, broken):
         "test_it.py",
         f"""
         import plant
-        from pytest_procsafe.processes import describe, table, tree
+        from pytest_procsafe._tracking import describe
+        from pytest_procsafe._system import table
+        from pytest_procsafe._system import tree
 
         def fault(*_):
             raise RuntimeError("planted fault")

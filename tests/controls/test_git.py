@@ -5,9 +5,9 @@ import os
 import pytest
 from projects import commit, git
 
-from pytest_procsafe.controls import novelty
-from pytest_procsafe.controls.git import GitError
-from pytest_procsafe.controls.sources import Sources
+from pytest_procsafe._controls.gate import novelty
+from pytest_procsafe._controls.gate.git import GitError
+from pytest_procsafe._controls.source.sources import Sources
 
 
 def add(repository, name, number):

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_procsafe.controls import novelty
-from pytest_procsafe.controls.sources import Source, Sources
+from pytest_procsafe._controls.gate import novelty
+from pytest_procsafe._controls.source.sources import Source, Sources
 
 
 def parsed(files):

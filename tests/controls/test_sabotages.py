@@ -11,7 +11,7 @@ from time import monotonic
 import pytest
 
 from pytest_procsafe import sabotage
-from pytest_procsafe.controls.targets import CannotSabotage
+from pytest_procsafe._controls.sabotages.targets import CannotSabotage
 
 LIMIT = 3
 

@@ -13,15 +13,16 @@ import warnings
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import filelock  # noqa: F401  (loaded now: an ordinary user may not be able to read it later)
+import filelock  # noqa: F401 (loaded now: an ordinary user may not be able to read it later)
 import pytest
 
 from pytest_procsafe import owned_scratch
-from pytest_procsafe.files import lease, reaper  # noqa: F401
-from pytest_procsafe.files.deciding import OwnerIsGone
-from pytest_procsafe.files.directory import Directory
-from pytest_procsafe.files.removal import remove
-from pytest_procsafe.files.surroundings import Surroundings
+from pytest_procsafe._files import reaper
+from pytest_procsafe._files.directory import Directory
+from pytest_procsafe._files.liveness import OwnerIsGone
+from pytest_procsafe._files.removal import remove
+from pytest_procsafe._files.usage import Surroundings
+from pytest_procsafe._scratch import lease  # noqa: F401
 
 NOBODY = 65534
 DAY = 86400

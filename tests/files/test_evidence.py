@@ -13,9 +13,9 @@ from litter import (
 from suites import XDIST
 
 from pytest_procsafe import expect_could_not_grade
-from pytest_procsafe.files import evidence
-from pytest_procsafe.files.attempt import Attempt
-from pytest_procsafe.files.names import run_name
+from pytest_procsafe._files.names import run_name
+from pytest_procsafe._scratch import evidence
+from pytest_procsafe._scratch.attempt import Attempt
 
 
 def test_what_did_not_pass_is_kept_and_its_message_says_where(suite, root, workers):

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 from litter import DAY, Owner, edit_owner, reap
 
-from pytest_procsafe.files.evidence import Run
-from pytest_procsafe.files.names import run_name
-from pytest_procsafe.files.retention import prune
+from pytest_procsafe._files.names import run_name
+from pytest_procsafe._scratch.evidence import Run
+from pytest_procsafe._scratch.retention import prune
 
 
 class Lifetimes(RuleBasedStateMachine):

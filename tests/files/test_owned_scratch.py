@@ -22,9 +22,9 @@ from litter import (
 )
 
 from pytest_procsafe import expect_could_not_grade, owned_scratch
-from pytest_procsafe.files import lease, owned
-from pytest_procsafe.files import owner as owner_file
-from pytest_procsafe.processes import table
+from pytest_procsafe._files import owned, owner_file
+from pytest_procsafe._scratch import lease
+from pytest_procsafe._system import table
 
 
 def is_locked(entry):

@@ -29,16 +29,17 @@ from litter import (
 )
 from suites import PROCSAFE
 
-from pytest_procsafe import owned_scratch, unpatched
-from pytest_procsafe.cli import listing, main
-from pytest_procsafe.files import owner as owner_file
-from pytest_procsafe.files import reaper, surroundings
-from pytest_procsafe.files.deciding import OwnerIsGone
+from pytest_procsafe import owned_scratch
+from pytest_procsafe._cli import listing
+from pytest_procsafe._cli.main import main
+from pytest_procsafe._core import unpatched
+from pytest_procsafe._files import owner_file, reaper, usage
+from pytest_procsafe._files.liveness import OwnerIsGone
 
 
 @pytest.fixture
 def shared_file_system(monkeypatch):
-    monkeypatch.setattr(surroundings, "mounts", lambda: [surroundings.Mount("/", "nfs4", "rw")])
+    monkeypatch.setattr(usage, "mounts", lambda: [usage.Mount("/", "nfs4", "rw")])
 
 
 def only(findings):
@@ -211,7 +212,7 @@ def test_any_value_in_an_owner_file_is_read_or_refused(key, value):
         parsed = owner_file.parse(json.dumps(record).encode())
     except owner_file.Unreadable:
         return
-    rule = OwnerIsGone(surroundings.Surroundings("/"))
+    rule = OwnerIsGone(usage.Surroundings("/"))
     descriptor = os.open("/proc", os.O_RDONLY)
     try:
         assert rule.about_owner(parsed, descriptor).decision in ("reap", "spare")
@@ -266,7 +267,7 @@ def test_another_users_entry_is_skipped(root, owner):
 @pytest.mark.parametrize("change", ["locked", "revived", "replaced"])
 def test_a_decision_is_checked_again_under_the_lock(root, owner, change):
     dead = owner().end()
-    rule = OwnerIsGone(surroundings.Surroundings(str(root)))
+    rule = OwnerIsGone(usage.Surroundings(str(root)))
     [entry] = reaper.survey([str(dead.entry)], rule)
     assert entry.finding.decision == "reap"
     with ExitStack() as stack:

@@ -16,8 +16,8 @@ from litter import (
     reachable_directory,
 )
 
-from pytest_procsafe.files import removal
-from pytest_procsafe.files.names import RESERVED_NAME
+from pytest_procsafe._files import removal
+from pytest_procsafe._files.names import RESERVED_NAME
 
 
 def test_locked_directories_go_and_link_targets_are_untouched():
@@ -105,7 +105,7 @@ def test_no_bind_mount_is_crossed(suite, kind):
     tail = "/file" if kind == "file" else ""
     source = f"""
 import os, subprocess
-from pytest_procsafe.files import removal
+from pytest_procsafe._files import removal
 subprocess.run(["mount", "--bind", "outside{tail}", "doomed/in/point{tail}"], check=True)
 removal.remove(removal.Directory.of(os.path.abspath("doomed"), os.lstat("doomed")))
 """

@@ -9,9 +9,9 @@ from litter import (
     kept,
 )
 
-from pytest_procsafe.files import evidence
-from pytest_procsafe.files.names import run_name
-from pytest_procsafe.files.retention import prune
+from pytest_procsafe._files.names import run_name
+from pytest_procsafe._scratch import evidence
+from pytest_procsafe._scratch.retention import prune
 
 
 def finished_run(home, age, megabytes=0):

@@ -18,7 +18,7 @@ def test_a_suite_that_uses_none_of_it_gets_no_file_and_no_import(suite, root):
         import sys
         def test_fails(): assert False
         def test_imports():
-            assert not {"filelock", "pytest_procsafe.files.owner"} & set(sys.modules)
+            assert not {"filelock", "pytest_procsafe._files.owner_file"} & set(sys.modules)
         """,
     )
     result = suite.pytest(guard=False)
@@ -176,7 +176,7 @@ def test_a_silent_run_such_as_a_controls_keeps_nothing(suite, root):
         "test_a.py",
         """
         import pytest
-        from pytest_procsafe.plugin.results import results
+        from pytest_procsafe._session.results import results
 
         @pytest.fixture(autouse=True)
         def silence(pytestconfig): results(pytestconfig).silent = True
@@ -208,7 +208,7 @@ def test_windows_gets_could_not_grade_and_no_crash(suite):
         def test_owned():
             with owned_scratch(): pass
         def test_no_posix_module_was_needed():
-            assert "pytest_procsafe.files.directory" not in sys.modules
+            assert "pytest_procsafe._files.directory" not in sys.modules
         """,
     )
     verdicts = suite.pytest(guard=False).verdicts

@@ -11,10 +11,10 @@ from litter import NOBODY, in_namespaces, needs_root, python, running
 from suites import PROCSAFE
 
 from pytest_procsafe import expect_could_not_grade
-from pytest_procsafe.cli import main
-from pytest_procsafe.files import reaper
-from pytest_procsafe.files.surroundings import Recent
-from pytest_procsafe.files.sweep import LooksLikeLitter
+from pytest_procsafe._cli.main import main
+from pytest_procsafe._files import reaper
+from pytest_procsafe._files.sweep import LooksLikeLitter
+from pytest_procsafe._files.usage import Recent
 
 
 @pytest.fixture
@@ -150,7 +150,7 @@ def test_it_refuses_when_processes_are_hidden(suite, sweep):
     source = f"""
 import os, subprocess, sys
 subprocess.run(["mount", "-t", "proc", "-o", "hidepid=2", "proc", "/proc"], check=True)
-from pytest_procsafe.files.sweep import take_census
+from pytest_procsafe._files.sweep import take_census
 os.setgroups([]), os.setgid({NOBODY}), os.setuid({NOBODY})
 take_census([])
 """

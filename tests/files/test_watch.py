@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from litter import as_ordinary_user
 
 from pytest_procsafe import expect_could_not_grade, owned_scratch
-from pytest_procsafe.files import snapshot
-from pytest_procsafe.files.watch import Watch
+from pytest_procsafe._watch import snapshot
+from pytest_procsafe._watch.watch import Watch
 
 
 @pytest.fixture

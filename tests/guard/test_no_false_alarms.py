@@ -94,7 +94,7 @@ def test_patches_that_are_still_active_change_no_verdict(suite, patches, backend
 def test_identity_does_not_depend_on_the_wall_clock():
     from freezegun import freeze_time
 
-    from pytest_procsafe.processes import table
+    from pytest_procsafe._system import table
 
     ticks_since_boot = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19])
     with freeze_time("2001-01-01"):

@@ -8,7 +8,8 @@ if without == "pidfd":
     vars(os).pop("pidfd_open", None)
     vars(signal).pop("pidfd_send_signal", None)
 
-from pytest_procsafe.processes import marks, psutil_table, subreaper, table  # noqa: E402
+from pytest_procsafe._system import portable, subreaper, table  # noqa: E402
+from pytest_procsafe._tracking import marks  # noqa: E402
 
 if without == "children":
     table.lists_children = lambda: False
@@ -17,6 +18,6 @@ if without in ("marks", "linux"):
     marks.in_limit = False
 if without == "linux":
     subreaper.unavailable = lambda: "only Linux has subreapers"
-    for name, function in vars(psutil_table).items():
+    for name, function in vars(portable).items():
         if callable(function) and hasattr(table, name):
             setattr(table, name, function)

@@ -105,8 +105,8 @@ def test_doctor_goes_red_when_a_detector_is_broken(suite):
     suite.write(
         "blind.py",
         """
-        from pytest_procsafe.cli import main
-        from pytest_procsafe.files import watch
+        from pytest_procsafe._cli.main import main
+        from pytest_procsafe._watch import watch
         watch.Watch.changes = lambda self: watch.Changes([], [], [], [])
         raise SystemExit(main(["doctor"]))
         """,

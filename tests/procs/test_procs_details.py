@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from suites import PROCSAFE, as_pid_1, wait_for
 
 from pytest_procsafe import Procs, Verdict, expect_could_not_grade, is_orphan, owned_scratch
-from pytest_procsafe.processes import table
-from pytest_procsafe.processes.output import KEPT_BYTES
+from pytest_procsafe._procs.output import KEPT_BYTES
+from pytest_procsafe._system import table
 from pytest_procsafe.strategies import ProcessTree, process_trees
 
 NAP = ["sleep", "300"]

@@ -1,0 +1,115 @@
+"""Connects collected tests with their source: their functions and the assertions they reach."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from types import FunctionType, ModuleType
+
+import pytest
+
+from pytest_procsafe._controls.source.naming import Candidates
+from pytest_procsafe._controls.source.project import Project, resolved
+from pytest_procsafe._controls.source.sources import Function, Source, Sources, Unreadable
+from pytest_procsafe._session import private
+
+
+def _innermost(item: pytest.Item) -> object:
+    function = getattr(item, "function", None)
+    inner = getattr(getattr(function, "hypothesis", None), "inner_test", function)
+    return inspect.unwrap(inner) if callable(inner) else None
+
+
+def _file_of(thing: object) -> Path | None:
+    # By type alone: a lazy proxy among a module's globals may run anything when it is touched.
+    if type(thing) is FunctionType:
+        file = thing.__globals__.get("__file__")
+    elif type(thing) is ModuleType:
+        file = vars(thing).get("__file__")
+    elif issubclass(type(thing), type):
+        return _file_of(sys.modules.get(thing.__module__))
+    else:
+        return None
+    return resolved(file) if isinstance(file, str) else None
+
+
+class Catalog:
+    def __init__(self, config: pytest.Config, items: Iterable[pytest.Item]) -> None:
+        self.sources = Sources()
+        self._patterns: list[str] = config.getini("python_files")
+        self.project = Project(config.rootpath.resolve(), self._is_test_module)
+        tests = [item for item in items if isinstance(item, pytest.Function)]
+        self.collected = {resolved(str(path)) for path in {test.path for test in tests}}
+        # Tests may be inherited from a module that is not itself collected.
+        inherited = {_file_of(_innermost(test)) for test in tests if test.cls}
+        self.collected |= {path for path in inherited if path and self.project.owns(path)}
+        self._candidates = cache(self._find_candidates)
+        self.files_near = cache(self._files_near)
+
+    def _is_test_module(self, path: Path) -> bool:
+        return path in self.collected or private.matches_python_files(path, self._patterns)
+
+    def function_of(self, item: pytest.Item) -> Function | None:
+        """None if it is not written in Python, or a library makes it, as for a state machine."""
+        if not isinstance(item, pytest.Function):
+            return None
+        inner = _innermost(item)
+        places = [(_file_of(inner), inner), (resolved(str(item.path)), None)]
+        for path, function in places:
+            if path is None or not (source := self._read(path)):
+                continue
+            found = None
+            if isinstance(function, FunctionType):
+                found = source.function_at(function.__code__.co_firstlineno)
+            # Behind a decorator that hides what it wraps, only the name is left to go by.
+            named = source.by_name.get(item.originalname, [])
+            if named and (found is None or found.name != item.originalname):
+                owner = getattr(item.cls, "__name__", None)
+                return next(
+                    (f for f in named if f.classes and f.classes[-1].name == owner), named[-1]
+                )
+            if found:
+                return found
+        return None
+
+    def body_of(self, item: pytest.Item) -> tuple[Path, int, str] | None:
+        """Where the test's own code begins, which is deeper in if a function made the test."""
+        if (function := self.function_of(item)) is None:
+            return None
+        source, inner = function.source, _innermost(item)
+        if isinstance(inner, FunctionType) and _file_of(inner) == source.path:
+            code = inner.__code__
+            if source.function_at(code.co_firstlineno) is function:
+                return source.path, code.co_firstlineno, code.co_name
+        return source.path, function.first_line, function.name
+
+    def _read(self, path: Path) -> Source | None:
+        try:
+            return self.sources[path] if self.project.is_test_module(path) else None
+        except Unreadable:
+            return None
+
+    def _files_near(self, parent: pytest.Collector | None) -> list[Path]:
+        """The test modules whose helpers the tests of a module or class may use."""
+        module, cls = getattr(parent, "module", None), getattr(parent, "cls", None)
+        things = [module, *getattr(cls, "__mro__", ()), *getattr(module, "__dict__", {}).values()]
+        files = dict.fromkeys(filter(None, map(_file_of, things)))
+        return [
+            file
+            for index, file in enumerate(files)
+            if index == 0 or (self.project.is_test_module(file) and self.project.owns(file))
+        ]
+
+    def candidates(self, item: pytest.Item) -> Candidates:
+        return self._candidates(self.function_of(item), item.parent)
+
+    def _find_candidates(self, test: Function | None, parent: pytest.Collector) -> Candidates:
+        files = [*([test.source.path] if test else []), *self.files_near(parent)]
+        sources = [source for file in dict.fromkeys(files) if (source := self._read(file))]
+        if test:
+            return Candidates.of(test, sources)
+        helpers = (f for s in sources for f in s.functions if not f.name.startswith("test"))
+        return Candidates([], [found for helper in helpers for found in helper.assertions])

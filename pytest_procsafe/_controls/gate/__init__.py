@@ -1,0 +1,1 @@
+"""The gate: which assertions are new, and whether each was shown failing."""

@@ -1,0 +1,1 @@
+"""The ways to break one thing on purpose."""

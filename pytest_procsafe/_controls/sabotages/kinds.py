@@ -1,0 +1,229 @@
+"""The ready-made sabotages. Making one breaks nothing: only a control's own process applies it."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from importlib.util import decode_source
+from types import CodeType, FunctionType
+from typing import Any
+
+from pytest_procsafe._controls.sabotages.targets import Call, CannotSabotage, Target, with_code
+from pytest_procsafe._controls.source.naming import spell
+from pytest_procsafe._system.linux import read_bytes  # sees through pyfakefs
+
+
+class Sabotage:
+    """One thing broken on purpose. Its `repr` is the code that makes it."""
+
+    kind = ""
+    target = ""
+    call: int | None = None
+
+    def applied(self, on_use: Callable[[], object]) -> AbstractContextManager[None]:
+        raise NotImplementedError
+
+
+@dataclass(repr=False)
+class Env(Sabotage):
+    kind = "env"
+    values: Mapping[str, object]
+
+    @contextmanager
+    def applied(self, on_use: Callable[[], object]) -> Iterator[None]:
+        before = {name: os.environ.get(name) for name in self.values}
+        _set_variables(self.values)
+        on_use()
+        try:
+            yield
+        finally:
+            _set_variables(before)
+
+    def __repr__(self) -> str:
+        return f"sabotage.env({', '.join(_keywords(self.values))})"
+
+
+def _set_variables(values: Mapping[str, object]) -> None:
+    for name, value in values.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = str(value)
+
+
+def _keywords(values: Mapping[str, object]) -> list[str]:
+    return [f"{name}={spell(value)}" for name, value in values.items()]
+
+
+class Diversion(Sabotage):
+    """Sends the calls of a target, or only the n-th, to a replacement."""
+
+    def __init__(self, target: str, call: int | None, /, *args: Any, **values: Any) -> None:
+        if not isinstance(target, str) or "." not in target.replace(":", "."):
+            raise TypeError(f'a target is a dotted name, such as "app.Server.stop", not {target!r}')
+        if call is not None and (type(call) is not int or call < 1):
+            raise ValueError(f"call= counts from 1, so it cannot be {call!r}")
+        self.target, self.call, self.args, self.values = target, call, args, values
+
+    def replacement(self, original: Call) -> Call:
+        raise NotImplementedError
+
+    def find(self) -> Target:
+        return Target.find(self.target)
+
+    def applied(self, on_use: Callable[[], object]) -> AbstractContextManager[None]:
+        def divert(original: Call) -> Call:
+            replacement = self.replacement(original)
+            calls = 0
+
+            def sabotaged(*args: object, **kwargs: object) -> object:
+                nonlocal calls
+                calls += 1
+                if self.call not in (None, calls):
+                    return original(*args, **kwargs)
+                on_use()
+                return replacement(*args, **kwargs)
+
+            return sabotaged
+
+        return self.find().diverted(divert)
+
+    def __repr__(self) -> str:
+        spelled = (getattr(arg, "__name__", None) or spell(arg) for arg in self.args)
+        keywords = self.values | ({"call": self.call} if self.call else {})
+        arguments = [spell(self.target), *spelled, *_keywords(keywords)]
+        return f"sabotage.{self.kind}({', '.join(arguments)})"
+
+
+class Returns(Diversion):
+    kind = "returns"
+
+    def replacement(self, original: Call) -> Call:
+        value = self.args[0] if self.args else None
+        _refuse_if_unequal_to_itself(value)
+
+        async def answer(*args: object, **kwargs: object) -> object:
+            return value
+
+        async def items(*args: object, **kwargs: object) -> Any:
+            for item in value or ():
+                yield item
+
+        if inspect.isasyncgenfunction(original):
+            return items
+        if inspect.iscoroutinefunction(original):
+            return answer
+        return lambda *args, **kwargs: value
+
+
+def unequal_to_itself(value: object) -> bool:
+    try:
+        return (value == value) is False
+    except Exception:
+        return False
+
+
+def _refuse_if_unequal_to_itself(value: Any) -> None:
+    if unequal_to_itself(value):
+        raise CannotSabotage(f"{value!r} is unequal to itself, so it fails any comparison")
+    if type(value) in (list, tuple, dict):
+        for part in value.values() if isinstance(value, dict) else value:
+            _refuse_if_unequal_to_itself(part)
+
+
+class DoesNothing(Returns):
+    kind = "does_nothing"
+
+
+class Raises(Diversion):
+    kind = "raises"
+
+    def replacement(self, original: Call) -> Call:
+        def fail(*args: object, **kwargs: object) -> None:
+            raise self.args[0]
+
+        return fail
+
+
+class Argument(Diversion):
+    kind = "argument"
+
+    def replacement(self, original: Call) -> Call:
+        try:
+            signature = inspect.signature(original)
+        except ValueError:
+            raise CannotSabotage(f"the parameters of {self.target} have no known names") from None
+        parameters = signature.parameters
+        rest = next((name for name, p in parameters.items() if p.kind is p.VAR_KEYWORD), "")
+        for name, value in self.values.items():
+            if name not in parameters and not rest:
+                known = ", ".join(parameters) or "none"
+                raise CannotSabotage(f"{self.target} has no parameter {name} (it has {known})")
+            _refuse_if_unequal_to_itself(value)
+
+        def with_other_arguments(*args: object, **kwargs: object) -> object:
+            bound = signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            for name, value in self.values.items():
+                (bound.arguments if name in parameters else bound.arguments[rest])[name] = value
+            return original(*bound.args, **bound.kwargs)
+
+        return with_other_arguments
+
+
+class Rewrite(Diversion):
+    kind = "rewrite"
+
+    def find(self) -> Target:
+        target = super().find()
+        target.callable = inspect.unwrap(target.callable)
+        if not isinstance(target.callable, FunctionType):
+            raise CannotSabotage(f"{self.target} is not a Python function, so it has no source")
+        return target
+
+    def replacement(self, original: Call) -> Call:
+        assert isinstance(original, FunctionType)
+        old, new = self.args
+        code = original.__code__
+        file = original.__globals__.get("__file__") or code.co_filename
+        try:
+            lines = decode_source(read_bytes(file)).split("\n")
+        except OSError as error:
+            raise CannotSabotage(f"the source of {self.target} cannot be read: {error}") from None
+        start = code.co_firstlineno - 1
+        end = start + len(inspect.getblock([f"{line}\n" for line in lines[start:]]))
+        text = "\n".join(lines[start:end])
+        if text.count(old) != 1:
+            raise CannotSabotage(
+                f"{old!r} must occur once in {self.target}, not {text.count(old)} times:\n{text}"
+            )
+        # The whole module is compiled, so that closures and private names stay what they were.
+        edited = "\n".join([*lines[:start], text.replace(old, new), *lines[end:]])
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                module = compile(edited, code.co_filename, "exec", dont_inherit=True)
+            place = (code.co_qualname, code.co_firstlineno)
+            (found,) = (c for c in _nested(module) if (c.co_qualname, c.co_firstlineno) == place)
+            rewritten = with_code(original, found)
+        except (SyntaxError, ValueError, KeyError) as error:
+            raise CannotSabotage(f"{self.target} does not compile with {new!r}: {error}") from None
+        if (found.co_code, found.co_names, repr(found.co_consts)) == (
+            code.co_code,
+            code.co_names,
+            repr(code.co_consts),
+        ):
+            raise CannotSabotage(
+                f"{old!r} is not in the code that {self.target} runs; for a default, use argument()"
+            )
+        return rewritten
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield constant
+            yield from _nested(constant)

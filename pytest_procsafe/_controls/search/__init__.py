@@ -1,0 +1,1 @@
+"""`--procsafe-suggest`: searches for controls."""

@@ -1,0 +1,206 @@
+"""Which sabotages to try for an assertion, the simplest and most telling first."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from pytest_procsafe._controls.sabotages.kinds import (
+    Argument,
+    DoesNothing,
+    Raises,
+    Returns,
+    Sabotage,
+)
+from pytest_procsafe._controls.source.assertions import Assertion, Key
+from pytest_procsafe._controls.source.sources import Function
+from pytest_procsafe._controls.source.syntax import is_asserting, last_name, names_in
+from pytest_procsafe._controls.trial.literals import Opaque, near
+from pytest_procsafe._controls.trial.recording import Call, Recording
+from pytest_procsafe._core import redact
+
+# Costs: a guess is tried before any that costs more.
+_FEEDS, _TOUCHES, _UNRELATED = 1.0, 2.5, 5.0
+_A_LEVEL_DEEPER = 1.5
+_A_STEP_EARLIER = 0.4
+_IN_SETUP = 1.0
+_ONE_CALL_ONLY = 0.6
+_MOST_CALLS = 40
+
+
+@dataclass(frozen=True)
+class Guess:
+    sabotage: Sabotage = field(compare=False)
+    code: str
+    when: str
+    after: Key | None
+
+
+class Guesser:
+    def __init__(
+        self, assertion: Assertion, function: Function | None, recording: Recording
+    ) -> None:
+        self._assertion = assertion
+        self._recording = recording
+        self._start = recording.reached[assertion.key]
+        end = recording.passed.get(assertion.key, float("inf"))
+        self._calls = [call for call in recording.calls if call.time < end]
+        self._of_target = defaultdict(list)
+        for call in self._calls:
+            self._of_target[call.target].append(call)
+        self._feeding, self._touching = _related_lines(assertion, function)
+        self._hints = _literals_in(assertion)
+        self._names = names_in(assertion.node) - {"self"}
+
+    def guesses(self) -> list[Guess]:
+        costs: dict[Guess, float] = {}
+        for call, cost in sorted(self._priced_calls(), key=lambda pair: pair[1])[:_MOST_CALLS]:
+            for scope_cost, nth, after in self._scopes(call):
+                for kind_cost, sabotage in self._sabotages(call, nth):
+                    when = "setup" if call.in_setup else "call"
+                    guess = Guess(sabotage, repr(sabotage), when, after)
+                    total = cost + scope_cost + kind_cost
+                    costs[guess] = min(total, costs.get(guess, total))
+        secrets = redact.secrets_of()
+        return [
+            guess
+            for guess in sorted(costs, key=costs.__getitem__)
+            if self.is_fair(guess) and _tells_no_secret(guess, secrets)
+        ]
+
+    def _feeds(self, call: Call) -> bool:
+        return call.time > self._start or not self._feeding.isdisjoint(call.lines)
+
+    def _priced_calls(self) -> Iterator[tuple[Call, float]]:
+        steps: dict[float, dict[Call, int]] = defaultdict(dict)
+        for call in reversed(self._calls):
+            ancestry = call.ancestry
+            if call.time > self._start:
+                cost = 0.0
+            elif self._feeds(call):
+                cost = _FEEDS
+            else:
+                cost = _UNRELATED if self._touching.isdisjoint(call.lines) else _TOUCHES
+            step = steps[cost].setdefault(ancestry[-1], len(steps[cost]))
+            # However deep, a constructor that is given what the assertion reads is a good place.
+            is_source = call.target.endswith(".__init__") and any(
+                self._shows(*argument) for argument in call.arguments.items()
+            )
+            depth = min(len(ancestry) - 1, 1 if is_source else _MOST_CALLS)
+            cost += _A_STEP_EARLIER * step + _A_LEVEL_DEEPER * depth
+            # Where the assertion expects an error, the call that raised it is the one to break.
+            yield call, cost + _IN_SETUP * call.in_setup - bool(call.raised and self._feeds(call))
+
+    def _scopes(self, call: Call) -> Iterator[tuple[float, int | None, Key | None]]:
+        """Ways to break this call, and to spare earlier assertions: a cost, call= and after=."""
+        alike = [other for other in self._of_target[call.target] if other.in_setup <= call.in_setup]
+        after = call.since if call.nth > call.nth_since and not call.in_setup else None
+        if after:
+            alike = [other for other in alike if other.time > self._recording.passed[after]]
+        is_masked = after is None and call.nth > call.nth_since
+        yield 2.0 * is_masked, None, after
+        if len(alike) > 1:
+            yield _ONE_CALL_ONLY, call.nth_since if after else call.nth, after
+
+    def _sabotages(self, call: Call, nth: int | None) -> Iterator[tuple[float, Sabotage]]:
+        target, is_used = call.target, self._feeds(call) or call.caller is not None
+        is_plain = call.returned is not None and call.returned is not Opaque.VALUE
+        values = near(call.returned, self._hints) if not call.raised else []
+        if target.endswith(".__init__") or (call.returned is None and not is_used):
+            values = []
+        for index, value in enumerate(values):
+            yield index + (0 if is_plain else 1.5), Returns(target, nth, value)
+        if call.returned is None:
+            yield 0, DoesNothing(target, nth)
+        else:
+            yield min(len(values), 2), Returns(target, nth, None)
+        module, _, name = (call.raised or "").partition(".")
+        if module == "builtins" and name != "AssertionError" and self._assertion.block is None:
+            yield -0.5, Raises(target, nth, getattr(builtins, name))
+        for place, (name, value) in enumerate(call.arguments.items()):
+            if name.isidentifier() and name not in ("self", "cls", "call"):
+                cost = (0.5 if self._shows(name, value) else 2.0 + 0.2 * place) + is_plain
+                for index, other in enumerate(near(value, self._hints)[:3] or [None]):
+                    sabotage = Argument(target, nth, **{name: other})
+                    yield cost + 1.2 * index + (other is None), sabotage
+
+    def _shows(self, parameter: str, value: object) -> bool:
+        """A parameter that the assertion names, or whose value it spells, likely shows in it."""
+        return parameter in self._names or any(value == hint for hint in self._hints)
+
+    def is_fair(self, guess: Guess) -> bool:
+        """Not if identical calls of a function would differ, which fails even `f(1) == f(1)`."""
+        if guess.after is None and guess.sabotage.call is None:
+            return True
+        began = self._recording.passed.get(guess.after, 0) if guess.after else 0
+        broken = [
+            call
+            for call in self._of_target.get(guess.sabotage.target, ())
+            if call.time > began and call.in_setup <= (guess.when == "setup")
+        ]
+        if nth := guess.sabotage.call:
+            broken = broken[nth - 1 : nth]
+        affected = {above for call in broken for above in call.ancestry}
+        return not any(
+            (twin.fingerprint, repr(twin.returned)) == (call.fingerprint, repr(call.returned))
+            for call in affected
+            if call.fingerprint is not None and call.caller is None and self._feeds(call)
+            for twin in self._of_target[call.target]
+            if twin not in affected and twin.caller is None and self._feeds(twin)
+        )
+
+
+def _tells_no_secret(guess: Guess, secrets: set[str]) -> bool:
+    """A marker is printed as it is, and then committed."""
+    return redact.redact(guess.code, secrets) == guess.code
+
+
+def _literals_in(assertion: Assertion) -> list[object]:
+    node = assertion.node.test if isinstance(assertion.node, ast.Assert) else assertion.node
+    found = (child for child in ast.walk(node) if isinstance(child, ast.Constant))
+    in_order = sorted(found, key=lambda child: (child.lineno, child.col_offset))
+    return [child.value for child in in_order if type(child.value) in (int, float, str, bytes)]
+
+
+def _variables(node: ast.AST, context: type[ast.expr_context]) -> set[str]:
+    """`self.cart` counts as one variable, and `self` as none."""
+    return {
+        last_name(child)
+        for child in ast.walk(node)
+        if isinstance(getattr(child, "ctx", None), context)
+        and (isinstance(child, ast.Name) or last_name(getattr(child, "value", child)) == "self")
+        and last_name(child) not in ("self", "pytest")
+        and not is_asserting(last_name(child))
+    }
+
+
+def _related_lines(
+    assertion: Assertion, function: Function | None
+) -> tuple[set[tuple[str, int]], set[tuple[str, int]]]:
+    """The lines whose results flow into the assertion, and those that use the same variables."""
+    feeding: set[tuple[str, int]] = set()
+    touching: set[tuple[str, int]] = set()
+    wanted = _variables(assertion.node, ast.Load)
+    earlier = [
+        node
+        for node in (ast.walk(function.node) if function else ())
+        if isinstance(node, ast.stmt) and node.lineno < assertion.node.lineno
+        if isinstance(node, ast.With | ast.For) or not hasattr(node, "body")
+    ]
+    for node in sorted(earlier, key=lambda node: -node.lineno):
+        last = node.lineno if isinstance(node, ast.For) else node.end_lineno or 0
+        lines = {(assertion.key[0], line) for line in range(node.lineno, last + 1)}
+        heading = getattr(node, "items", None) or [
+            node.target if isinstance(node, ast.For) else node
+        ]
+        assigned = wanted & {name for part in heading for name in _variables(part, ast.Store)}
+        read = _variables(node.iter if isinstance(node, ast.For) else node, ast.Load)
+        if assigned:
+            feeding |= lines
+            wanted = wanted - assigned | read
+        elif wanted & read and not hasattr(node, "body"):
+            touching |= lines
+    return feeding, touching

@@ -1,0 +1,1 @@
+"""Reads test modules: their functions, assertions and markers."""

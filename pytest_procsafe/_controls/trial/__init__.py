@@ -1,0 +1,1 @@
+"""A trial: one run of one test, in a process of its own."""

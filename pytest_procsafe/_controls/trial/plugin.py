@@ -1,0 +1,165 @@
+"""Runs one test in a trial's process, cut off from everything that the real run records."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import random
+import sys
+import unittest
+from collections.abc import Callable, Generator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pytest_procsafe._controls.sabotages.targets import CannotSabotage
+from pytest_procsafe._controls.trial.sabotaged_test import Stage, Subject
+from pytest_procsafe._controls.trial.trial import End, Result, Trial
+from pytest_procsafe._core import verdict
+from pytest_procsafe._session import private
+from pytest_procsafe._session.results import reason_of, results
+
+if TYPE_CHECKING:
+    from pytest_procsafe._controls.items import ControlRun
+
+_REPORTING_HOOKS = [
+    "pytest_runtest_logstart",
+    "pytest_runtest_logreport",
+    "pytest_runtest_logfinish",
+    "pytest_exception_interact",
+    "pytest_warning_recorded",
+]
+
+
+class Trials:
+    """A plugin in the nursery and its trials only."""
+
+    _item: pytest.Item
+    _stage: Stage
+
+    def __init__(self, run: ControlRun) -> None:
+        self._run = run
+        self._config = run.session.config
+        # A fork would be seeded anew, and chance could then pass for the sabotage's doing.
+        self._random_state = random.getstate()
+        self._reports: list[pytest.TestReport] = []
+        self._errors: list[BaseException] = []
+
+    def prepare(self) -> None:
+        config = self._config
+        nowhere = os.open(os.devnull, os.O_RDWR)
+        for descriptor in (0, 1, 2, *private.saved_standard_streams(config)):
+            os.dup2(nowhere, descriptor)
+        faulthandler.disable()
+        _stop_measuring_coverage()
+        for name in _REPORTING_HOOKS:
+            private.silence(getattr(config.hook, name))
+        config.pluginmanager.unregister(name="pdbtrace")
+        config.option.usepdb = config.option.trace = False
+        config.option.tbstyle = "native"  # the quickest to build, and nobody reads it
+        results(config).silent = True
+        config.pluginmanager.register(self, "procsafe-trial")
+
+    def perform(self, trial: Trial, directory: Path, end: Callable[[Result], None]) -> Result:
+        item = self._item = self._run.tests[trial.test]
+        catalog = self._run.catalog
+        private.capture_apart(self._config)
+        private.move_basetemp(self._config, directory)
+        _make_hypothesis_forgetful()
+        random.setstate(self._random_state)
+        sabotage: Any = trial.sabotage
+        if isinstance(sabotage, int):
+            sabotage = getattr(self._run.controls[sabotage].control, "sabotage", None)
+        repeats = hasattr(getattr(item, "obj", None), "hypothesis")
+        subject = Subject(catalog.body_of(item), catalog.candidates(item).all, repeats)
+        stage = self._stage = Stage(trial, sabotage, subject, catalog.project)
+        if trial.when == "setup":
+            _precede(item, "setup", lambda: stage.prepare(self._fixture))
+        vars(item)["repr_failure"] = lambda *args, **kwargs: "failed"
+        stage.confine(directory, end)
+        self._config.hook.pytest_runtest_protocol(item=item, nextitem=None)
+        return stage.result(*self._ending(), self._errors)
+
+    def _fixture(self, name: str) -> object:
+        if name == "monkeypatch":  # one of its own, which is undone with the sabotage
+            return pytest.MonkeyPatch()
+        try:
+            return private.fixture(self._item, name)
+        except pytest.FixtureLookupError as error:
+            raise CannotSabotage(
+                f"a sabotage function's parameters are fixtures, and there is no {error.argname!r}"
+            ) from None
+
+    def _ending(self) -> tuple[End, str]:
+        for report in self._reports:
+            if hasattr(report, "procsafe_reason") and not self._errors:
+                return End.FAILED, f"could not be graded: {reason_of(report)}"
+        if self._errors or any(report.failed for report in self._reports):
+            return End.FAILED, "failed"
+        if any(hasattr(report, "wasxfail") for report in self._reports):
+            return End.SKIPPED, "is expected to fail"
+        # A subtest's report comes before the test's own, and its skip is not the test's.
+        if any(report.skipped for report in {r.when: r for r in self._reports}.values()):
+            return End.SKIPPED, "is skipped"
+        return End.PASSED, ""
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> bool:
+        """Once, whatever a plugin for reruns would do."""
+        private.run_phases(item)
+        return True
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
+        stage = self._stage
+        if stage.trial.when == "call":
+            stage.prepare(self._fixture)
+        case = getattr(item, "instance", None)
+        if isinstance(case, unittest.TestCase):
+            _precede(case, "tearDown", stage.finish)
+        with stage.calling():
+            return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        self._reports.append(report)
+        error = call.excinfo.value if call.excinfo else None
+        if report.failed and error is not None and not isinstance(error, verdict.CouldNotGrade):
+            self._errors.append(error)
+        return report
+
+
+def _precede(owner: object, method: str, first: Callable[[], None]) -> None:
+    then = getattr(owner, method)
+
+    def both() -> None:
+        first()
+        then()
+
+    setattr(owner, method, both)
+
+
+def _stop_measuring_coverage() -> None:
+    """Here, and in the programs that a trial starts."""
+    if coverage := sys.modules.get("coverage"):
+        stopped = None
+        while (current := coverage.Coverage.current()) not in (None, stopped):
+            current.stop()
+            stopped = current
+    for name in list(os.environ):
+        if name.startswith(("COV_CORE_", "COVERAGE_PROCESS_")):
+            del os.environ[name]
+
+
+def _make_hypothesis_forgetful() -> None:
+    """The same examples in every trial, none stored and none shrunk, whatever a test's settings."""
+    if hypothesis := sys.modules.get("hypothesis"):
+        phases = (hypothesis.Phase.explicit, hypothesis.Phase.generate)
+        fixed = {"database": None, "derandomize": True, "deadline": None, "phases": phases}
+        for name, value in fixed.items():
+            constant = property(lambda _, value=value: value, lambda *_: None)  # type: ignore[misc]
+            type.__setattr__(hypothesis.settings, name, constant)

@@ -1,0 +1,187 @@
+"""Notes which of the project's functions a test calls, and when, among its assertions."""
+
+from __future__ import annotations
+
+import dis
+import inspect
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from functools import cache
+from types import CodeType, FrameType, FunctionType
+from typing import Any
+
+from pytest_procsafe._controls.sabotages.targets import CannotSabotage, Target
+from pytest_procsafe._controls.source.assertions import Assertion, Key
+from pytest_procsafe._controls.source.project import Project, file_of
+from pytest_procsafe._controls.trial.literals import Opaque, capture
+from pytest_procsafe._controls.trial.tracing import Tracer, is_suspending
+
+# Of one target between two assertions, and in all. Later calls are only counted.
+_MOST_ALIKE = 12
+_MOST_CALLS = 5000
+_OURS = ("pytest_procsafe._controls.", "pytest_procsafe._session.", "pytest_procsafe._guard.")
+
+
+@dataclass(eq=False)
+class Call:
+    target: str
+    time: int
+    # The n-th of this target: since the test's body began, and since the last assertion.
+    nth: int
+    nth_since: int
+    # That assertion, unless it had been passed before, in a loop or a helper.
+    since: Key | None
+    in_setup: bool
+    caller: Call | None
+    # The lines of test code on the stack.
+    lines: set[tuple[str, int]]
+    arguments: dict[str, Any]
+    # Equal for identical calls of a plain function. None for a method, which has state.
+    fingerprint: Hashable
+    returned: Any = None
+    raised: str | None = None
+
+    @property
+    def ancestry(self) -> list[Call]:
+        return [self, *(self.caller.ancestry if self.caller else ())]
+
+
+@dataclass
+class Recording:
+    calls: list[Call] = field(default_factory=list)
+    # The times at which each assertion was first reached, and first passed.
+    reached: dict[Key, int] = field(default_factory=dict)
+    passed: dict[Key, int] = field(default_factory=dict)
+    effects: dict[str, str] = field(default_factory=dict)
+
+
+class Recorder:
+    def __init__(self, project: Project) -> None:
+        self.recording = Recording()
+        self._project = project
+        self._time = 0
+        self._in_setup = True
+        self._since: Key | None = None
+        self._counts: Counter[str] = Counter()
+        self._counts_since: Counter[str] = Counter()
+        self._open: dict[FrameType, Call] = {}
+
+    def _tick(self) -> int:
+        self._time += 1
+        return self._time
+
+    def test_began(self) -> None:
+        self._in_setup, self._since = False, None
+        self._counts.clear()
+        self._counts_since.clear()
+
+    def reached(self, assertion: Assertion) -> None:
+        self.recording.reached.setdefault(assertion.key, self._tick())
+
+    def passed(self, assertion: Assertion) -> None:
+        self._since = None if assertion.key in self.recording.passed else assertion.key
+        self.recording.passed.setdefault(assertion.key, self._tick())
+        self._counts_since.clear()
+
+    def entered(self, frame: FrameType) -> Tracer | None:
+        if (target := self._target_of(frame)) is None:
+            return None
+        frame.f_trace_lines = False
+        self._counts[target] += 1
+        self._counts_since[target] += 1
+        calls = self.recording.calls
+        if self._counts_since[target] > _MOST_ALIKE or len(calls) >= _MOST_CALLS:
+            return _ignore
+        calls.append(self._describe(target, frame))
+        self._open[frame] = calls[-1]
+        return self._await_end
+
+    def _target_of(self, frame: FrameType) -> str | None:
+        """The dotted name that reaches this function, if it is the project's and there is one."""
+        code, module = frame.f_code, str(frame.f_globals.get("__name__"))
+        if module.startswith(_OURS) or not self._project.is_under_test(file_of(frame)):
+            return None
+        if "<" in code.co_qualname:
+            # A decorator's wrapper goes by the name of the function that it has closed over.
+            enclosed = (frame.f_locals.get(name) for name in code.co_freevars)
+            functions = (each for each in enclosed if type(each) is FunctionType)
+            found = (_look_up(each.__module__, each.__qualname__) for each in functions)
+            return next((name for name, codes in found if codes[:1] == [code]), None)
+        name, codes = _look_up(module, code.co_qualname)
+        if codes and frame.f_back and self._is_wrapper(frame.f_back, codes):
+            return None
+        # A property's setter shares its getter's name, and a class's body is no function.
+        is_another = code not in codes and any(each.co_name == code.co_name for each in codes)
+        return name if code.co_flags & inspect.CO_OPTIMIZED and not is_another else None
+
+    def _is_wrapper(self, frame: FrameType, codes: list[CodeType]) -> bool:
+        """Whether the call has been counted already, where it entered the decorator."""
+        return frame.f_code in codes[:-1] and self._project.is_under_test(file_of(frame))
+
+    def _describe(self, target: str, frame: FrameType) -> Call:
+        caller, lines = None, set()
+        outer = frame.f_back
+        while outer and not outer.f_code.co_name.startswith("pytest_"):
+            caller = caller or self._open.get(outer)
+            if self._project.is_test_module(path := file_of(outer)):
+                lines.add((str(path), outer.f_lineno))
+            outer = outer.f_back
+        names, rest, keywords, values = inspect.getargvalues(frame)
+        given = {name: values.get(name) for name in (*names, rest, keywords) if name}
+        arguments = {name: capture(value) for name, value in given.items()}
+        fingerprint = tuple(
+            id(given[name]) if value is Opaque.VALUE else repr(value)
+            for name, value in arguments.items()
+        )
+        is_method = "." in frame.f_code.co_qualname and names[:1] == ["self"]
+        return Call(
+            target,
+            self._tick(),
+            self._counts[target],
+            self._counts_since[target],
+            self._since,
+            self._in_setup,
+            caller,
+            lines,
+            arguments,
+            None if is_method else fingerprint,
+            returned=[] if frame.f_code.co_flags & inspect.CO_GENERATOR else None,
+        )
+
+    def _await_end(self, frame: FrameType, event: str, argument: Any) -> Tracer:
+        call = self._open.get(frame)
+        is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR
+        if call is None:
+            pass
+        elif event == "exception":
+            call.raised = f"{argument[0].__module__}.{argument[0].__qualname__}"
+        elif event == "return" and is_suspending(frame):
+            if is_generator and len(call.returned) <= _MOST_ALIKE:
+                call.returned.append(capture(argument))
+        elif event == "return":
+            del self._open[frame]
+            if dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN"):
+                call.raised = None
+                call.returned = call.returned if is_generator else capture(argument)
+        return self._await_end
+
+
+@cache
+def _look_up(module: str, qualname: str) -> tuple[str | None, list[CodeType]]:
+    """A target's name, and the code that a call of it enters: a decorator's, and its own."""
+    *classes, name = qualname.split(".")
+    if classes and name.startswith("__") and not name.endswith("__"):
+        name = f"_{classes[-1].lstrip('_')}{name}"
+    dotted = ".".join([str(module), *classes, name])
+    try:
+        outermost = Target.find(dotted).callable
+        layers = [outermost, inspect.unwrap(outermost)]
+    except (CannotSabotage, ValueError):
+        return None, []
+    return dotted, [*dict.fromkeys(each.__code__ for each in layers if type(each) is FunctionType)]
+
+
+def _ignore(frame: FrameType, event: str, argument: Any) -> Tracer:
+    """Marks a frame as seen, so that a generator which goes on is not counted again."""
+    return _ignore

@@ -1,0 +1,189 @@
+"""Within a trial's process: starts and undoes the sabotage, and says how the test ended."""
+
+from __future__ import annotations
+
+import inspect
+import mmap
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+
+from pytest_procsafe._controls.sabotages.kinds import Sabotage
+from pytest_procsafe._controls.sabotages.targets import CannotSabotage
+from pytest_procsafe._controls.source.assertions import Assertion, Key
+from pytest_procsafe._controls.source.project import Project
+from pytest_procsafe._controls.trial import effects, failures
+from pytest_procsafe._controls.trial.recording import Recorder
+from pytest_procsafe._controls.trial.tracing import Body, Listener, Stepper, Tracer
+from pytest_procsafe._controls.trial.trial import End, Result, Trial
+
+
+@dataclass
+class Subject:
+    """The test of a trial."""
+
+    body: Body | None
+    assertions: Sequence[Assertion]
+    # Hypothesis runs the body many times, and each must meet the sabotage alike.
+    repeats: bool
+
+
+class Stage(Listener):
+    def __init__(
+        self,
+        trial: Trial,
+        sabotage: Sabotage | Callable[..., object] | None,
+        subject: Subject,
+        project: Project,
+    ) -> None:
+        self.trial = trial
+        self.subject = subject
+        self.project = project
+        self._sabotage = sabotage
+        self._fixtures: dict[str, object] = {}
+        self._undo: ExitStack | None = None
+        self._started = False
+        self._used = mmap.mmap(-1, 1)  # shared, since a forked child may be the one to call
+        self._problem = ""
+        self._raised: list[BaseException] = []
+        self._restarts = subject.repeats and bool(trial.after or getattr(sabotage, "call", None))
+        self.recorder = Recorder(project) if trial.recorded else None
+        followed = [a for a in subject.assertions if trial.followed or a.key == trial.after]
+        self._stepper = Stepper(subject.body, followed, self)
+
+    def prepare(self, get_fixture: Callable[[str], object]) -> None:
+        """Outside the test, where an asynchronous fixture can still be set up."""
+        if callable(self._sabotage):
+            for name, parameter in inspect.signature(self._sabotage).parameters.items():
+                is_named = parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+                if is_named and parameter.default is parameter.empty:
+                    with self._blaming_the_sabotage():
+                        self._fixtures[name] = get_fixture(name)
+        if self.trial.when == "setup":
+            self._start()
+
+    def confine(self, directory: Path, end: Callable[[Result], None]) -> None:
+        """For the search, whose values are dangerous as pids and paths."""
+
+        def on_effect(kind: str, detail: str) -> None:
+            account = f"{kind} ({detail[:200]})" if detail else kind
+            if kind not in (self.trial.allowed or ()):
+                end(Result(End.CONFINED, account))
+            if self.recorder:
+                self.recorder.recording.effects.setdefault(kind, account)
+
+        if self.trial.allowed is not None:
+            effects.watch(directory, on_effect)
+        if self.recorder:
+            self._stepper.start()  # fixtures call the project too
+
+    @contextmanager
+    def calling(self) -> Iterator[None]:
+        """Around the test's call. unittest's setUp is within it, so its body has to be awaited."""
+        if self.trial.followed or (self._sabotage and self.trial.when == "call"):
+            self._stepper.start()
+        if self.subject.body is None:
+            self.test_began()
+        try:
+            yield
+        finally:
+            self.finish()
+
+    def finish(self) -> None:
+        """Before any teardown, which must find things whole."""
+        self._stepper.stop()
+        self._stop()
+
+    def entered(self, frame: FrameType) -> Tracer | None:
+        return self.recorder.entered(frame) if self.recorder else None
+
+    def reached(self, assertion: Assertion) -> None:
+        if self.recorder:
+            self.recorder.reached(assertion)
+
+    def test_began(self) -> None:
+        if self.recorder:
+            self.recorder.test_began()
+        if self._restarts and self.trial.when == "call":
+            self._stop()
+        if self.trial.after is None:
+            self._start()
+
+    def passed(self, assertion: Assertion) -> None:
+        if self.recorder:
+            self.recorder.passed(assertion)
+        if assertion.key == self.trial.after:
+            self._start()
+
+    def raised(self, error: BaseException) -> None:
+        self._raised.append(error)
+
+    def _start(self) -> None:
+        if self._undo is not None or self._sabotage is None:
+            return
+        if not (self._restarts or self.trial.followed):
+            self._stepper.stop()  # the test runs at its own speed from here
+        self._undo = ExitStack()
+        self._started = True
+        with self._blaming_the_sabotage():
+            if isinstance(self._sabotage, Sabotage):
+                self._undo.enter_context(self._sabotage.applied(self._note_use))
+                return
+            self._note_use()
+            if patcher := self._fixtures.get("monkeypatch"):
+                self._undo.callback(patcher.undo)  # type: ignore[attr-defined]
+            steps = self._sabotage(**self._fixtures)
+            if inspect.isgenerator(steps):
+                next(steps)
+                self._undo.callback(next, steps, None)
+
+    def _note_use(self) -> None:
+        self._used[0] = 1
+
+    def _stop(self) -> None:
+        undo, self._undo = self._undo, None
+        if undo:
+            with suppress(CannotSabotage), self._blaming_the_sabotage():
+                undo.close()
+
+    @contextmanager
+    def _blaming_the_sabotage(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            problem = f"the sabotage itself raised {failures.describe(error, self.project)}"
+            if isinstance(error, CannotSabotage):
+                problem = str(error)
+            self._problem = self._problem or problem
+            raise CannotSabotage(problem) from None
+
+    def result(self, end: End, account: str, errors: Sequence[BaseException]) -> Result:
+        """`errors` are those that failed the test, in order."""
+        self.finish()
+        if self._problem:
+            return Result(End.NOT_RUN, self._problem)
+        result = Result(end, account, started=self._started, used=bool(self._used[0]))
+        accounts = [
+            self._credit(leaf, result.failed) for error in errors for leaf in failures.leaves(error)
+        ]
+        result.account = accounts[0] if accounts else account
+        for error in self._raised:
+            self._credit(error, result.swallowed)
+        result.recording = self.recorder.recording if self.recorder else None
+        result.swallowed -= result.failed
+        return result
+
+    def _credit(self, error: BaseException, keys: set[Key]) -> str:
+        checks = failures.checks_behind(error, self.subject.assertions, self.project)
+        if any(failures.compares_with_itself(*check) for check in checks.items()):
+            return "failed only because a value was unequal to itself"
+        keys.update(assertion.key for assertion in checks)
+        if checks:
+            last = [*checks][-1]
+            return f"failed at {self.project.place(last.key)}: {last.source}"
+        described = failures.describe(error, self.project)
+        if isinstance(error, AssertionError):
+            return f"ended in an error that none of its assertions raised, {described}"
+        return f"crashed with {described}"

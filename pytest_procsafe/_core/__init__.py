@@ -1,0 +1,1 @@
+"""What every feature shares: the verdicts, redaction, and modules that no test has patched."""

@@ -1,0 +1,82 @@
+"""A directory's identity, its lock, and the plain files in it."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import NamedTuple
+
+from pytest_procsafe._core.unpatched import fcntl, os
+
+OPEN_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+class Directory(NamedTuple):
+    """One particular directory: another that takes its name is not it."""
+
+    path: str
+    device: int
+    inode: int
+
+    @classmethod
+    def of(cls, path: str, status: os.stat_result) -> Directory:
+        return cls(path, status.st_dev, status.st_ino)
+
+    def matches(self, status: os.stat_result) -> bool:
+        return (status.st_dev, status.st_ino) == (self.device, self.inode)
+
+
+def is_within(path: str, directory: str) -> bool:
+    return path == directory or path.startswith(directory.rstrip("/") + "/")
+
+
+def exists(path: str) -> bool:
+    # Not os.path.exists, which tests often patch.
+    return os.access(path, os.F_OK)
+
+
+def make_private(path: str) -> None:
+    """Make a directory and its missing parents, each with mode 0700."""
+    missing = []
+    while path.strip("/") and not exists(path):
+        missing.append(path)
+        path = os.path.dirname(path)
+    for path in reversed(missing):
+        with suppress(FileExistsError):  # another run was quicker
+            os.mkdir(path, 0o700)
+
+
+def write_file(path: str, content: bytes) -> None:
+    """Make a new private file."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        write_all(descriptor, content)
+    finally:
+        os.close(descriptor)
+
+
+def write_all(descriptor: int, content: bytes) -> None:
+    while content:
+        content = content[os.write(descriptor, content) :]
+
+
+def hold_shared_lock(descriptor: int) -> None:
+    """Give it up only by closing: a forked child shares the lock, and would unlock it for both."""
+    fcntl.flock(descriptor, fcntl.LOCK_SH)
+
+
+def lock_holder(descriptor: int) -> str | None:
+    """Why the lock is not free, or None if it is."""
+    if _could_lock(descriptor, fcntl.LOCK_EX):
+        return None
+    if _could_lock(descriptor, fcntl.LOCK_SH):
+        return "its lock is held"
+    return "its lock is held exclusively, as by another reaper"
+
+
+def _could_lock(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    fcntl.flock(descriptor, fcntl.LOCK_UN)
+    return True

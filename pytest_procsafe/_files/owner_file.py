@@ -1,0 +1,165 @@
+"""The `OWNER` file: which process a directory belongs to."""
+
+from __future__ import annotations
+
+import json
+import stat
+import sys
+from functools import lru_cache
+from typing import NamedTuple
+
+from pytest_procsafe._core.unpatched import os, time
+from pytest_procsafe._files.directory import write_all
+from pytest_procsafe._system import table
+from pytest_procsafe._system.linux import read_bytes
+
+FILE_NAME = "OWNER"
+FORMAT = 1
+_LARGEST_FILE = 65536
+_LONGEST_TEST_ID = 1000
+
+
+class Owner(NamedTuple):
+    pid: int
+    start: float
+    boot_id: str | None
+    pid_namespace: str | None
+    host: str
+    uid: int
+    test: str | None
+    created: float
+
+    @property
+    def is_from_here(self) -> bool:
+        """Whether its pid means here what it meant to its writer."""
+        same_boot = self.boot_id is not None and self.boot_id == boot_id()
+        return same_boot and self.pid_namespace == pid_namespace() and not table.unusable()
+
+    @property
+    def may_be_from_here(self) -> bool:
+        """Nothing that it records says otherwise. That is enough to spare, but not to condemn."""
+        same_boot = self.boot_id in (None, boot_id())
+        return same_boot and self.pid_namespace in (None, pid_namespace()) and not table.unusable()
+
+
+class Unreadable(Exception):
+    """There is an `OWNER`, but it says nothing that this release can rely on."""
+
+
+_TEXT_OR_NULL = (str, type(None))
+_TYPES: dict[str, tuple[type, ...]] = {
+    "pid": (int,),
+    "start": (int, float),
+    "boot_id": _TEXT_OR_NULL,
+    "pid_namespace": (*_TEXT_OR_NULL, int),
+    "host": (str,),
+    "uid": (int,),
+    "test": _TEXT_OR_NULL,
+    "created": (int, float),
+}
+
+
+@lru_cache
+def boot_id() -> str | None:
+    if sys.platform == "linux":
+        try:
+            return read_bytes("/proc/sys/kernel/random/boot_id").decode().strip()
+        except OSError:
+            return None
+    else:
+        import psutil
+
+        return f"{os.uname().nodename} {psutil.boot_time():.0f}"
+
+
+def pid_namespace() -> str | None:
+    try:
+        return os.readlink("/proc/self/ns/pid")
+    except OSError:
+        return None
+
+
+@lru_cache(maxsize=1)
+def _start_of(pid: int) -> tuple[int, str | None]:
+    """With the boot that it counts from. Without one, only the lock speaks for the owner."""
+    process = None if table.unusable() else table.read(pid)
+    return (process.start, boot_id()) if process else (0, None)
+
+
+def this_process(test: str | None) -> Owner:
+    pid = os.getpid()
+    start, boot = _start_of(pid)
+    return Owner(
+        pid=pid,
+        start=start,
+        boot_id=boot,
+        pid_namespace=pid_namespace(),
+        host=os.uname().nodename,
+        uid=os.geteuid(),
+        test=test and test[:_LONGEST_TEST_ID],
+        created=round(time.time(), 3),
+    )
+
+
+def write(directory: str, owner: Owner) -> None:
+    """Only in a directory that still has a reserved name, where nobody reads it."""
+    record = (json.dumps({"format": FORMAT, **owner._asdict()}) + "\n").encode()
+    # Not O_TRUNC, after which ext4 writes the file out on close.
+    flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+    descriptor = os.open(f"{directory}/{FILE_NAME}", flags, 0o600)
+    try:
+        write_all(descriptor, record)
+        os.ftruncate(descriptor, len(record))
+    finally:
+        os.close(descriptor)
+
+
+def read(directory_descriptor: int) -> Owner | None:
+    """The directory's record, or None if it has no `OWNER`."""
+    try:
+        content = _content(directory_descriptor)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise Unreadable(f"OWNER cannot be read: {error.strerror}") from None
+    return parse(content)
+
+
+def _content(directory_descriptor: int) -> bytes:
+    status = os.lstat(FILE_NAME, dir_fd=directory_descriptor)
+    if stat.S_ISLNK(status.st_mode):
+        raise Unreadable("OWNER is a symlink")
+    if not stat.S_ISREG(status.st_mode):
+        raise Unreadable("OWNER is not a regular file")
+    if status.st_size > _LARGEST_FILE:
+        raise Unreadable(f"OWNER is larger than {_LARGEST_FILE} bytes")
+    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+    descriptor = os.open(FILE_NAME, flags, dir_fd=directory_descriptor)
+    try:
+        return os.read(descriptor, _LARGEST_FILE)
+    finally:
+        os.close(descriptor)
+
+
+def parse(content: bytes) -> Owner:
+    try:
+        record = json.loads(content)
+    except (ValueError, RecursionError):
+        raise Unreadable("OWNER is not valid JSON") from None
+    version = record.get("format") if isinstance(record, dict) else None
+    if type(version) is not int or version < 1:
+        raise Unreadable("OWNER names no format")
+    if version > FORMAT:
+        raise Unreadable("OWNER is of a newer format")
+    for key, types in _TYPES.items():
+        if key not in record or type(record[key]) not in types:
+            raise Unreadable(f"OWNER has no valid {key!r}")
+    for key, lowest, limit in (("pid", 1, 2**31), ("created", 0, 2**63)):
+        if not lowest <= record[key] < limit:
+            raise Unreadable(f"OWNER has no valid {key!r}")
+    # Another writer's spelling of this boot or namespace must not pass for a different one.
+    record["boot_id"] = record["boot_id"] and record["boot_id"].strip()
+    if record["pid_namespace"] is not None:
+        namespace = str(record["pid_namespace"]).strip()
+        record["pid_namespace"] = f"pid:[{namespace}]" if namespace.isdigit() else namespace
+    return Owner(*(record[key] for key in Owner._fields))

@@ -1,0 +1,60 @@
+"""Carries out decisions: locks an entry, checks it again, and has it removed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from pytest_procsafe._core.unpatched import os
+from pytest_procsafe._files import removal
+from pytest_procsafe._files.directory import OPEN_FLAGS
+from pytest_procsafe._files.liveness import Entry, Finding, Rule, examine
+
+
+def children(parent: str) -> list[str]:
+    """The path of every entry in `parent`, which need not exist."""
+    try:
+        return [os.path.join(parent, name) for name in sorted(os.listdir(parent))]
+    except FileNotFoundError:
+        return []
+
+
+def survey(paths: Iterable[str], rule: Rule) -> Iterator[Entry]:
+    return filter(None, (examine(path, rule) for path in paths))
+
+
+def carry_out(entry: Entry, rule: Rule) -> Entry:
+    """Remove the entry if that was decided and still holds. The result says what happened."""
+    if entry.finding.decision != "reap":
+        return entry
+    try:
+        finding = _take(entry, rule)
+    except FileNotFoundError:
+        finding = _TAKEN
+    except OSError as error:
+        finding = Finding("spare", removal.complaint(error), could_not_grade=True)
+    return entry._replace(finding=finding._replace(owner=entry.finding.owner))
+
+
+_TAKEN = Finding("skip", "removed by someone else meanwhile")
+
+
+def _take(entry: Entry, rule: Rule) -> Finding:
+    # Imported only now: it is slow to import, and hooks into every later fork.
+    from filelock import lock_descriptor, unlock_descriptor
+
+    descriptor = os.open(entry.directory.path, OPEN_FLAGS)
+    try:
+        if not entry.directory.matches(os.fstat(descriptor)):
+            return _TAKEN
+        if not lock_descriptor(descriptor, blocking=False):
+            return Finding("spare", "its lock was taken meanwhile")
+        try:
+            finding = rule(os.path.basename(entry.directory.path), descriptor)
+            if finding.decision == "reap" and not removal.remove(entry.directory):
+                return _TAKEN
+            return finding
+        finally:
+            # Closing is not enough if another thread forked meanwhile.
+            unlock_descriptor(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,160 @@
+"""Decides about litter that has no `OWNER`. It only looks, and the reaper never uses it."""
+
+from __future__ import annotations
+
+import pwd
+import re
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from itertools import takewhile
+from pathlib import Path
+from typing import NamedTuple
+
+from pytest_procsafe._core.redact import command_line
+from pytest_procsafe._core.unpatched import os
+from pytest_procsafe._core.verdict import could_not_grade, require
+from pytest_procsafe._files import owner_file, root
+from pytest_procsafe._files.directory import is_within
+from pytest_procsafe._files.liveness import Finding, in_use, leftover
+from pytest_procsafe._files.names import RESERVED_NAME
+from pytest_procsafe._files.usage import Recent, Surroundings, mount_of, mounts
+from pytest_procsafe._system import table
+
+
+class Census(NamedTuple):
+    checked: int
+    blockers: list[str]
+
+
+class LooksLikeLitter:
+    """The sweep's rule. `examine` adds the test of the lock."""
+
+    def __init__(
+        self,
+        directory: str,
+        match: str,
+        contains: Sequence[str],
+        running: Sequence[re.Pattern[str]],
+    ) -> None:
+        self.directory = os.path.realpath(directory)
+        self._homes = _homes()
+        require(self.directory not in ("/", *self._homes), f"refusing to sweep {self.directory}")
+        require(os.path.isdir(self.directory), f"{directory} is not a directory")
+        self._match = match
+        self._contains = contains
+        self._root = root.location()
+        self._surroundings = Surroundings(self.directory)
+        self.census = Recent(lambda: take_census(running))
+
+    def is_candidate(self, name: str) -> bool:
+        return fnmatchcase(name, self._match) or bool(RESERVED_NAME.fullmatch(name))
+
+    def __call__(self, name: str, descriptor: int) -> Finding:
+        if not self.is_candidate(name):
+            return Finding("skip", "does not match")
+        finding = leftover(name) or self._judge(name, descriptor)
+        if finding.decision != "reap":
+            return finding
+        if blockers := self.census.get().blockers:
+            return Finding("spare", f"started meanwhile: {blockers[0]}", could_not_grade=True)
+        return in_use(name, self._surroundings) or finding
+
+    def _judge(self, name: str, descriptor: int) -> Finding:
+        path = os.path.join(self.directory, name)
+        with suppress(FileNotFoundError):
+            os.lstat(owner_file.FILE_NAME, dir_fd=descriptor)
+            return Finding("skip", "has an OWNER: left to `procsafe reap`")
+        sign = next((glob for glob in self._contains if any(Path(path).glob(glob))), None)
+        if sign is None:
+            return Finding("skip", "holds none of the --contains paths")
+        if any(is_within(home, path) for home in self._homes):
+            return Finding("spare", "holds the home directory")
+        if is_within(self._root, path) and os.path.lexists(self._root):
+            return Finding("spare", "holds the scratch root")
+        return Finding("reap", f"holds {sign}")
+
+
+def _homes() -> set[str]:
+    homes = [os.environ.get("HOME", "")]
+    with suppress(KeyError):
+        homes.append(pwd.getpwuid(os.geteuid()).pw_dir)
+    return {os.path.realpath(home) for home in homes if home}
+
+
+def take_census(running: Sequence[re.Pattern[str]]) -> Census:
+    """Search every process's name and command line. Could-not-grade if any is hidden."""
+    _require_all_visible()
+    us = os.getpid()
+    our_words = table.argv(us)
+    launchers = _ancestors(us)
+    checked, blockers = 0, []
+    for pid in table.pids():
+        try:
+            process, argv = table.read(pid), table.argv(pid)
+        except OSError as error:
+            could_not_grade(f"pid {pid} is hidden from the sweep: {error}")
+        if pid == us or process is None or not process.alive:
+            continue
+        checked += 1
+        searched = _without_sweep(argv, our_words) if pid in launchers else argv
+        texts = " ".join(searched), process.name
+        if any(pattern.search(text) for pattern in running for text in texts):
+            blockers.append(f"pid {pid}: {command_line(argv or [process.name])}")
+    return Census(checked, blockers)
+
+
+def _require_all_visible() -> None:
+    if fault := table.unusable():
+        could_not_grade(f"processes are hidden from the sweep: {fault}")
+    listed = mount_of("/proc", mounts()).options.split(",")
+    options = dict(option.partition("=")[::2] for option in listed)
+    hidepid = options.get("hidepid", "off")
+    exempt = hidepid != "ptraceable" and int(options.get("gid", 0)) in (
+        os.getegid(),
+        *os.getgroups(),
+    )
+    require(
+        hidepid in ("0", "off") or exempt or os.geteuid() == 0,
+        f"other users' processes are hidden from the sweep: /proc has hidepid={hidepid}",
+    )
+
+
+def _ancestors(pid: int) -> set[int]:
+    found: set[int] = set()
+    while pid > 0 and pid not in found and (process := table.read(pid)):
+        found.add(pid)
+        pid = process.parent
+    return found
+
+
+def _without_sweep(argv: Sequence[str], our_words: list[str]) -> Sequence[str]:
+    """A launcher's command line, less the words that only pass our own on to us."""
+    words = _words(argv, our_words)
+    for start in range(1, len(words)):
+        if words[start] == "sweep" and "procsafe" in os.path.basename(words[start - 1]):
+            break
+    else:
+        return argv
+    before, end = words[: start - 1], start
+    our_command = list(takewhile(lambda word: word != "sweep", our_words))
+    while before and before[-1] in our_command:  # as in `python -m`
+        before.pop()
+    while end < len(words) and words[end].strip(";&|()\n"):
+        end += 1
+    return [*before, *(word for word in words[start:end] if word not in our_words), *words[end:]]
+
+
+def _words(argv: Sequence[str], our_words: list[str]) -> list[str]:
+    """Its arguments, with the scripts of `sh -c` that mention a sweep split as a shell would."""
+    words = []
+    for argument in argv:
+        parts = [argument]
+        if "sweep" in argument and argument not in our_words:
+            lexer = shlex.shlex(argument, posix=True, punctuation_chars=";&|()\n")
+            lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
+            with suppress(ValueError):
+                parts = list(lexer)
+        words += parts if parts == [argument] else _words(parts, our_words)
+    return words

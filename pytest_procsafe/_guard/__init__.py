@@ -1,0 +1,1 @@
+"""`pytest -p procsafe`: gives each test and fixture its processes, and judges what is left."""

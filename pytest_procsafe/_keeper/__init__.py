@@ -1,0 +1,1 @@
+"""The processes that stand above a run, and clean up however it ends."""

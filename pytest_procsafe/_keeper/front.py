@@ -1,0 +1,89 @@
+"""What stays of the launched process: it passes signals on, and ends as the run did."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+from pytest_procsafe._core.unpatched import os, signal, time
+from pytest_procsafe._system import signals
+
+# timeout(1) signals the pid and then the group, and bare pytest would feel that as one signal.
+_SETTLE_SECONDS = 0.02
+
+
+class _Witness:
+    """A process that does nothing but stay in our group, with every signal blocked.
+
+    A signal does not say whether it was sent to us or to the group. If the witness got it too,
+    so did the tests, and passing it on would deliver it twice.
+    """
+
+    def __init__(self) -> None:
+        questions, self._ask = os.pipe()
+        self._answers, answer = os.pipe()
+        self._pid = os.fork()
+        if self._pid == 0:
+            try:
+                # It must hold open no pipe whose end someone waits for.
+                first, second = sorted((questions, answer))
+                os.closerange(0, first)
+                os.closerange(first + 1, second)
+                os.closerange(second + 1, os.sysconf("SC_OPEN_MAX"))
+                while number := os.read(questions, 1):
+                    os.write(answer, b"y" if signal.sigtimedwait(number, 0) else b"n")
+            finally:
+                signals.exit_now(0)
+        os.close(questions)
+        os.close(answer)
+
+    def got(self, number: int) -> bool:
+        with suppress(BrokenPipeError):
+            os.write(self._ask, bytes([number]))
+        return os.read(self._answers, 1) == b"y"
+
+    def is_listening(self) -> bool:
+        """False after, say, STOP to the group and CONT to us alone."""
+        return not os.waitid(
+            os.P_PID, self._pid, os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT
+        )
+
+    def dismiss(self) -> None:
+        signals.signal_child(self._pid, signal.SIGKILL)
+        os.waitpid(self._pid, 0)
+        os.close(self._ask)
+        os.close(self._answers)
+
+
+def stand_in(keeper: int, requests: int, result: int, before_exit: Callable[[], None]) -> NoReturn:
+    """Every signal is blocked on entry. `requests` goes to the keeper, `result` comes from it."""
+    witness = _Witness()
+    job_control = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
+    # These must stop us as they stop the tests, for the shell watches us.
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, job_control)
+    awaited = signal.valid_signals() - job_control
+    while True:
+        number = signal.sigwait(awaited)
+        # After any signal: one that keeps coming, such as our own SIGPIPE, would starve SIGCHLD.
+        ended, status = os.waitpid(keeper, os.WNOHANG)
+        if ended:
+            break
+        if number == signal.SIGCHLD:
+            continue
+        time.sleep(_SETTLE_SECONDS)
+        if not witness.is_listening():
+            witness.dismiss()
+            witness = _Witness()
+        to_group = witness.got(number)
+        if to_group:
+            signal.sigtimedwait([number], 0)
+        with suppress(BrokenPipeError):
+            os.write(requests, bytes([number, to_group]))
+    witness.dismiss()
+    if returncode := os.read(result, 16):
+        before_exit()
+        signals.exit_as(int(returncode))
+    with suppress(OSError):
+        os.write(2, b"procsafe: could-not-grade: the keeper died; processes may be left running\n")
+    signals.exit_as(os.waitstatus_to_exitcode(status) or 2)

@@ -1,0 +1,1 @@
+"""`Procs`: starts, checks and stops whole trees of processes."""

@@ -1,0 +1,164 @@
+"""The text that tells of a leak."""
+
+from __future__ import annotations
+
+import signal
+import textwrap
+from collections import Counter
+from contextlib import suppress
+
+from pytest_procsafe._core.redact import escape
+from pytest_procsafe._tracking.describe import SHOWN, Described, Leak
+
+DEFAULT_WIDTH = 100
+_PROSE_WIDTH = 80
+_COMMAND_LINES = 3
+
+_FIXES = {
+    "test": "Stop {them} in the test, or start {them} with procs.spawn(); "
+    "if a wider fixture owns {them}, call hand_over().",
+    "fixture": "Stop {them} in the fixture's teardown, or start {them} with a Procs; "
+    "if a wider fixture owns {them}, call hand_over().",
+    "command": "Have the command stop {them} before it exits.",
+    "run": "Stop {them} before the run ends; if {they_are} meant to go on, "
+    "list {them} in procsafe_may_outlive.",
+}
+
+
+def count(processes: list[Described]) -> str:
+    return "1 process" if len(processes) == 1 else f"{len(processes):,} processes"
+
+
+def ending(returncode: int | None) -> str:
+    if returncode is None:
+        return "ended, but SIGCHLD is ignored or something else took its exit status"
+    if returncode >= 0:
+        return f"exited with status {returncode}"
+    with suppress(ValueError):
+        return f"was killed by {signal.Signals(-returncode).name}"
+    return f"was killed by signal {-returncode}"
+
+
+def owner(leak: Leak) -> str:
+    if leak["fixture"] and leak["test"]:
+        return escape(f"fixture {leak['fixture']} of {leak['test']}")
+    if leak["fixture"]:
+        return escape(f"the {leak['scope']}-scoped fixture {leak['fixture']}")
+    if leak["test"] and leak["scope"] != "function":
+        return escape(f"the {leak['scope']} of {leak['test']}")
+    return escape(leak["test"] or f"the {leak['scope']}")
+
+
+def title(leak: Leak) -> str:
+    word = "LEFT RUNNING" if leak["status"] == "cut short" else "LEAK"
+    if leak["scope"] == "function" and leak["test"]:
+        return escape(f"{word} in {leak['test'].partition('::')[2] or leak['test']}")
+    return escape(f"{word} in {'fixture ' + leak['fixture'] if leak['fixture'] else owner(leak)}")
+
+
+def headline(leak: Leak) -> str:
+    if leak["status"] == "cut short":
+        return f"{count(leak['processes'])} still ran when {owner(leak)} was cut short"
+    return f"{count(leak['processes'])} outlived {owner(leak)} by more than {leak['grace']:g} s"
+
+
+def render(leak: Leak, terminal_width: int | None = None) -> str:
+    width = terminal_width or DEFAULT_WIDTH
+    processes = leak["processes"]
+    one = len(processes) == 1
+    they, them, they_are = ("It", "it", "it is") if one else ("They", "them", "they are")
+    if leak["stopped"]:
+        advice = f"{they} {'has' if one else 'have'} been stopped."
+    else:
+        advice = f"{they} will be stopped when the run ends."
+    if leak["status"] != "cut short":
+        kind = "fixture" if leak["fixture"] else "test" if leak["test"] else leak["scope"]
+        advice += " " + _FIXES[kind].format(them=them, they_are=they_are)
+    first = headline(leak)  # whole in files, where it is read as the summary
+    if terminal_width:
+        first = textwrap.fill(first, width, break_long_words=False, break_on_hyphens=False)
+    paragraphs = [first, listing(processes, width)]
+    if guessed := [str(process["pid"]) for process in processes[:SHOWN] if process["guessed"]]:
+        paragraphs.append(
+            _prose(
+                f"Nothing proves whose orphan {', '.join(guessed)} is, so it is put down to the "
+                "widest owner that had a live process when it was born.",
+                width,
+            )
+        )
+    return "\n\n".join([*paragraphs, _prose(advice, width)])
+
+
+def unstoppable(processes: list[Described], width: int = DEFAULT_WIDTH) -> str:
+    cause = "not ours to signal, or stuck in the kernel"
+    return f"{count(processes)} could not be stopped: {cause}\n\n{listing(processes, width)}"
+
+
+def listing(processes: list[Described], width: int = DEFAULT_WIDTH) -> str:
+    """The trees, and the lines that started them."""
+    shown, rest = processes[:SHOWN], processes[SHOWN:]
+    heads = [f"  {_branch(shown, index)}{each['pid']}  " for index, each in enumerate(shown)]
+    column = max(len(head + each["command"]) for head, each in zip(heads, shown, strict=True)) + 4
+    side_by_side = column + max(len(_details(each)) for each in shown) <= width
+    lines = []
+    for head, process in zip(heads, shown, strict=True):
+        if side_by_side:
+            lines.append((head + process["command"]).ljust(column) + _details(process))
+        else:
+            indent = " " * len(head)
+            lines += _wrap(process["command"], width, head, indent)
+            lines += _wrap(f"({_details(process)})", width, indent, indent)
+    if rest:
+        lines.append(f"  and {len(rest):,} more:")
+        commonest = Counter(process["command"] for process in rest).most_common()
+        for command, times in commonest[:3]:
+            lines += _wrap(command, width, f"    {times:,} of  ", " " * 8)
+        if others := sum(times for _, times in commonest[3:]):
+            lines.append(f"    {others:,} others")
+    sites = {each["started_at"]: each["source"] for each in shown if each["started_at"]}
+    if sites:
+        lines.append("")
+    for place, source in sites.items():
+        line = f"  started at {place}" + (f":  {source}" if source else "")
+        if len(line) > width and source:
+            lines += [f"  started at {place}:", *_wrap(source, width, " " * 4, " " * 6)]
+        else:
+            lines.append(line)
+    return "\n".join(lines)
+
+
+def _branch(processes: list[Described], index: int) -> str:
+    def continues(depth: int) -> bool:
+        later = (each["depth"] for each in processes[index + 1 :] if each["depth"] <= depth)
+        return next(later, -1) == depth
+
+    depth = processes[index]["depth"]
+    trunks = "".join("│  " if continues(level) else "   " for level in range(1, depth))
+    return trunks + ("├─ " if continues(depth) else "└─ ") if depth else ""
+
+
+def _details(process: Described) -> str:
+    details = ["orphan"] if process["orphan"] else []
+    details += ["a fork of the test process"] if process["fork"] else []
+    details.append(process["state"])
+    if process["age"] is not None:
+        details.append(f"{process['age']:.1f} s old")
+    if process["ports"]:
+        details.append("listening on " + " ".join(f":{port}" for port in process["ports"][:8]))
+    return ", ".join(details)
+
+
+def _wrap(text: str, width: int, first: str, others: str) -> list[str]:
+    return textwrap.wrap(
+        text,
+        max(width, len(first) + 20),
+        initial_indent=first,
+        subsequent_indent=others,
+        break_on_hyphens=False,
+        max_lines=_COMMAND_LINES,
+        placeholder=" ...",
+    ) or [first]
+
+
+def _prose(text: str, width: int) -> str:
+    return textwrap.fill(text, min(width, _PROSE_WIDTH), break_on_hyphens=False)

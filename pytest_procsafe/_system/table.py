@@ -1,0 +1,28 @@
+"""The system's table of processes, behind one interface."""
+
+import sys
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+if sys.platform == "linux":
+    from pytest_procsafe._system import linux as _system
+else:
+    from pytest_procsafe._system import portable as _system
+
+age = _system.age
+argv = _system.argv
+census = _system.census
+environ = _system.environ
+last_pid = _system.last_pid
+listening_ports = _system.listening_ports
+lists_children = _system.lists_children
+read = _system.read
+unusable = _system.unusable
+
+
+def pids() -> list[int]:
+    return list(census())
+
+
+def matches(pid: int, globs: Iterable[str]) -> bool:
+    return any(fnmatchcase(" ".join(argv(pid)), glob) for glob in globs)

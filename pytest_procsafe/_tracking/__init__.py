@@ -1,0 +1,1 @@
+"""Whose process is this? It only looks and marks."""

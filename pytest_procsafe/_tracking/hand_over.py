@@ -1,0 +1,32 @@
+"""Gives a lazily started process to a wider scope."""
+
+from __future__ import annotations
+
+from pytest_procsafe._tracking.resolve import ProcessLike, refuse_if_not_below_us, resolve
+from pytest_procsafe._tracking.tracker import existing_tracker
+
+_SCOPES = ("class", "module", "package", "session")
+
+
+def hand_over(process: ProcessLike, scope: str = "session") -> None:
+    """Say that `process` and its descendants may live until `scope` ends."""
+    __tracebackhide__ = True
+    if scope not in _SCOPES:
+        raise ValueError(f"scope must be one of {', '.join(_SCOPES)}, not {scope!r}")
+    refuse_if_not_below_us(process)
+    found = resolve(process)
+    tracker = existing_tracker()
+    if found is None or not found.alive or tracker is None or not tracker.scope_owners:
+        return
+    for member in tracker.members(lambda claim: True):
+        if member.process.identity == found.identity:
+            if member.claim.owner.scope == "procs":
+                raise ValueError(
+                    f"process {found.pid} belongs to a Procs, which will stop it: "
+                    "start it with a Procs of the wider scope"
+                )
+            if member.claim.owner.scope != "outside":
+                site = member.claim.site if member.is_root else None
+                tracker.transfer(found, tracker.scope_owners[-1](scope), site)
+            return
+    raise ValueError(f"process {found.pid} was not started by this run")

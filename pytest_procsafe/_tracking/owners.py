@@ -1,0 +1,49 @@
+"""Who a process belongs to, and how we know."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from pytest_procsafe._system.process import Process
+
+# From the narrowest to the widest. "procs" is a child of a `Procs`; "outside" is never judged.
+SCOPES = ("procs", "function", "class", "module", "package", "session", "run", "outside")
+
+DEFAULT_GRACE = 0.5  # the seconds by which a process may outlast its owner
+
+Site = tuple[str, int]  # a file, and a line in it
+
+
+class Owner:
+    __slots__ = ("ended", "file", "fixture", "mark", "marks", "scope", "test", "width")
+
+    def __init__(
+        self, scope: str, test: str | None = None, fixture: str | None = None, file: str = ""
+    ) -> None:
+        self.scope = scope
+        self.width = SCOPES.index(scope)
+        self.test = test
+        self.fixture = fixture
+        self.file = file
+        self.ended = False
+        self.mark = 0  # what its next process will bear; 0 until it needs one
+        self.marks: list[int] = []
+
+
+class Claim(NamedTuple):
+    """An owner's title to the root of a tree."""
+
+    owner: Owner
+    start: int
+    born: int  # the tracker's latest mark at its birth: marks only rise, so they tell the order
+    seen_mark: int  # while the pid shows this mark, it need not be read again
+    site: Site | None = None
+    guessed: bool = False
+    pinned: bool = False  # recorded for this very process, which may lie inside another's tree
+    orphan: bool = False
+
+
+class Member(NamedTuple):
+    process: Process
+    claim: Claim  # that of its tree's root
+    is_root: bool

@@ -1,0 +1,62 @@
+"""Decides which processes have really outlasted their owner."""
+
+from __future__ import annotations
+
+import gc
+import warnings
+from collections.abc import Callable
+
+from pytest_procsafe._system import waiting
+from pytest_procsafe._system.process import Process
+from pytest_procsafe._tracking.owners import Claim, Member
+from pytest_procsafe._tracking.tracker import Tracker
+
+_MOMENT_SECONDS = 0.02
+
+Wanted = Callable[[Claim], bool]
+
+
+def now(tracker: Tracker, wanted: Wanted) -> list[Member]:
+    """The wanted processes, zombies included, once those that may outlive the run are set apart."""
+    members = tracker.members(wanted)
+    spared = [
+        process
+        for process, claim, is_root in members
+        # What a `Procs` was asked to start, it stops.
+        if process.alive
+        and not (is_root and claim.pinned and claim.owner.scope == "procs")
+        and tracker.may_outlive(process)
+    ]
+    for process in spared:
+        tracker.transfer(process, tracker.spared)
+    return tracker.members(wanted) if spared else members
+
+
+def alive(members: list[Member]) -> list[Process]:
+    return [member.process for member in members if member.process.alive]
+
+
+def after_grace(
+    tracker: Tracker, wanted: Wanted, grace: float, collect: bool = True
+) -> list[Member]:
+    """As `now`, after a fair chance to end. A clean run neither collects nor waits."""
+    members = now(tracker, wanted)
+
+    def look_again() -> list[Process]:
+        members[:] = now(tracker, wanted)
+        return alive(members)
+
+    if alive(members):
+        # Most are on their way out, and collecting a large heap takes longer than they do.
+        if collect and waiting.wait_until_none(look_again, min(grace, _MOMENT_SECONDS)):
+            _collect_garbage()
+        if alive(members):
+            waiting.wait_until_none(look_again, grace)
+    return members
+
+
+def _collect_garbage() -> None:
+    """An unreachable object may hold the pipe that keeps a child waiting."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ResourceWarning)  # they would be of our making
+        gc.collect()

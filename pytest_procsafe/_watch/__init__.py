@@ -1,0 +1,1 @@
+"""`watch_files`: sees stray writes."""

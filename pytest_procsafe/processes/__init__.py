@@ -1,1 +1,0 @@
-"""Finding, owning and stopping processes."""
