@@ -1,4 +1,4 @@
-"""Connects collected tests with their source: their functions and the assertions they reach."""
+"""Connects collected tests with their source."""
 
 from __future__ import annotations
 
@@ -13,7 +13,12 @@ import pytest
 
 from pytest_procsafe._controls.source.naming import Candidates
 from pytest_procsafe._controls.source.project import Project, resolved
-from pytest_procsafe._controls.source.sources import Function, Source, Sources, Unreadable
+from pytest_procsafe._controls.source.sources import (
+    Source,
+    SourceFunction,
+    Sources,
+    UnreadableSource,
+)
 from pytest_procsafe._session import private
 
 
@@ -37,8 +42,10 @@ def _file_of(thing: object) -> Path | None:
 
 
 class Catalog:
+    """Finds, for each collected test, its function in the source and the assertions it reaches."""
+
     def __init__(self, config: pytest.Config, items: Iterable[pytest.Item]) -> None:
-        self.sources = Sources()
+        self.sources = Sources(config.getini("python_functions"))
         self._patterns: list[str] = config.getini("python_files")
         self.project = Project(config.rootpath.resolve(), self._is_test_module)
         tests = [item for item in items if isinstance(item, pytest.Function)]
@@ -52,7 +59,7 @@ class Catalog:
     def _is_test_module(self, path: Path) -> bool:
         return path in self.collected or private.matches_python_files(path, self._patterns)
 
-    def function_of(self, item: pytest.Item) -> Function | None:
+    def function_of(self, item: pytest.Item) -> SourceFunction | None:
         """None if it is not written in Python, or a library makes it, as for a state machine."""
         if not isinstance(item, pytest.Function):
             return None
@@ -89,7 +96,7 @@ class Catalog:
     def _read(self, path: Path) -> Source | None:
         try:
             return self.sources[path] if self.project.is_test_module(path) else None
-        except Unreadable:
+        except UnreadableSource:
             return None
 
     def _files_near(self, parent: pytest.Collector | None) -> list[Path]:
@@ -106,10 +113,10 @@ class Catalog:
     def candidates(self, item: pytest.Item) -> Candidates:
         return self._candidates(self.function_of(item), item.parent)
 
-    def _find_candidates(self, test: Function | None, parent: pytest.Collector) -> Candidates:
+    def _find_candidates(self, test: SourceFunction | None, parent: pytest.Collector) -> Candidates:
         files = [*([test.source.path] if test else []), *self.files_near(parent)]
         sources = [source for file in dict.fromkeys(files) if (source := self._read(file))]
         if test:
             return Candidates.of(test, sources)
-        helpers = (f for s in sources for f in s.functions if not f.name.startswith("test"))
+        helpers = (f for s in sources for f in s.functions if not f.is_named_as_test)
         return Candidates([], [found for helper in helpers for found in helper.assertions])

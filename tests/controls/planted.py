@@ -146,6 +146,12 @@ def vacuous_suite(markers=""):
     return "\n\n".join([_IMPORTS, *tests])
 
 
+def planted_rows(result):
+    """Each kind's row in the report of a gate on the vacuous suite."""
+    rows = [row for row in result.report["assertions"] if row["status"] != "waived"]
+    return dict(zip(VACUOUS, rows, strict=True))
+
+
 SOUND = (
     _IMPORTS
     + """

@@ -3,12 +3,17 @@
 import json
 import os
 import signal
-import subprocess
-import time
 
 import psutil
 from projects import controls, verdicts, write_tests
-from suites import XDIST
+from suites import XDIST, wait_for
+
+
+def assert_nothing_is_left(suite, result):
+    assert result.report["leaks"] == []
+    assert suite.survivors() == []
+    assert list(suite.path.parent.rglob("litter")) == []
+    assert list(suite.path.parent.glob("root/*")) == []
 
 
 def test_a_hang_is_cut_off_and_leaves_no_process_scratch_or_evidence(suite):
@@ -20,35 +25,38 @@ def test_a_hang_is_cut_off_and_leaves_no_process_scratch_or_evidence(suite):
         @control(sabotage.returns("app.add", 0))
         def test_hangs(scratch, artifacts, tmp_path):
             if not app.add(1):
-                child = subprocess.Popen(["sleep", "60"], start_new_session=True)
-                with open("pid", "w") as file:
-                    print(child.pid, file=file)
+                subprocess.Popen(["sleep", "60"], start_new_session=True)
                 for directory in (scratch, artifacts, tmp_path):
                     (directory / "litter").touch()
                 time.sleep(60)
             assert True
+        """,
+    )
+    result = suite.pytest("--procsafe-controls", "-o", "procsafe_control_timeout=2")
+    assert verdicts(result) == {"test_hangs": "could-not-grade"}
+    assert "hung, and was cut off after 2 s" in controls(result)["test_hangs"]["reason"]
+    assert_nothing_is_left(suite, result)
 
-        @control(sabotage.does_nothing("subprocess.Popen.kill"))
+
+def test_what_a_trial_leaves_running_is_stopped_without_blame(suite):
+    write_tests(
+        suite,
+        """
+        import subprocess
+
+        @control(sabotage.returns("app.add", 0))
         def test_leaks(scratch):
             (scratch / "litter").touch()
             child = subprocess.Popen(["sleep", "60"])
-            child.kill()
-            assert wait(child)
-
-        def wait(child):
-            try:
-                return child.wait(0.5)
-            except subprocess.TimeoutExpired:
-                return None
+            if app.add(1):
+                child.kill()
+                child.wait()
+            assert child.returncode
         """,
     )
-    result = suite.pytest("--procsafe-controls", "-o", "procsafe_control_timeout=3")
-    assert verdicts(result) == {"test_hangs": "could-not-grade", "test_leaks": "pass"}
-    assert "hung, and was cut off after 3 s" in controls(result)["test_hangs"]["reason"]
-    assert result.report["leaks"] == []
-    assert not psutil.pid_exists(int((suite.path / "pid").read_text()))
-    assert list(suite.path.parent.rglob("litter")) == []
-    assert list(suite.path.parent.glob("root/*")) == []
+    result = suite.pytest("--procsafe-controls")
+    assert (result.code, verdicts(result)) == (0, {"test_leaks": "pass"})
+    assert_nothing_is_left(suite, result)
 
 
 def test_ordinary_tests_see_no_trace_and_their_fixtures_are_down(suite):
@@ -140,6 +148,7 @@ def test_reruns_and_timeouts_earn_no_credit(suite):
         "test_timeout_within_a_check": "could-not-grade",
         "test_blind": "fail",
     }
+    assert "Timeout" in controls(result)["test_timeout_within_a_check"]["reason"]
     assert (suite.path / "runs").read_text() == "xx"
 
 
@@ -194,11 +203,12 @@ def test_an_interrupt_stops_the_trial(suite):
         """,
     )
     command = suite.pytest_command("--procsafe-controls", guard=False)
-    with subprocess.Popen(command, cwd=suite.path, env=suite.env) as run:
-        while not (suite.path / "pid").is_symlink() and run.poll() is None:
-            time.sleep(0.02)
+    with suite.start(command) as run:
+        wait_for((suite.path / "pid").is_symlink)
         run.send_signal(signal.SIGINT)
-    assert run.returncode == 2
+        result = suite.finish(run)
+    assert result.code == 2
+    assert "KeyboardInterrupt" in result.output
     assert not psutil.pid_exists(int(os.readlink(suite.path / "pid")))
     assert list(suite.path.parent.glob("root/*")) == []
 
@@ -217,4 +227,5 @@ def test_controls_stay_in_their_tests_xdist_group(suite):
     """
     write_tests(suite, tests)
     result = suite.pytest("--procsafe-controls", *XDIST, "--dist=loadgroup")
-    assert (result.code, len([*suite.path.glob("on-*")])) == (0, 1)
+    assert (result.code, verdicts(result)) == (0, {"test": "pass", "test-2": "pass"})
+    assert len([*suite.path.glob("on-*")]) == 1

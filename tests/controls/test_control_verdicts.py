@@ -1,7 +1,11 @@
 """Every row of a control's verdict table, and every kind of test that can carry a control."""
 
+import re
+from functools import partial
+
 import pytest
 from projects import controls, verdicts, write_tests
+from suites import XDIST
 
 SHOWN = """
     import asyncio, multiprocessing, os, subprocess, sys, unittest
@@ -180,12 +184,13 @@ SHOWN = """
         assert add(n) == n
         assert add(n, 1) == n + 1
 
-    @control(sabotage.does_nothing("subprocess.Popen.terminate"))
+    @control(sabotage.returns("app.add", 0))
     def test_procs(procs):
         child = subprocess.Popen(["sleep", "60"])
-        child.terminate()
-        procs.assert_gone(child, within=0.5)
-        child.wait()
+        if add(1):
+            child.terminate()
+            child.wait()
+        procs.assert_gone(child, within=0.01)
 
     @control(sabotage.returns("app.add", 1))
     def test_called_in_a_fork():
@@ -196,16 +201,34 @@ SHOWN = """
 """
 
 
-def test_controls_show_assertions_failing_in_every_kind_of_test(suite, workers):
+SHOWN_TESTS = re.findall(r"(?s)control\(.*?\b(test_\w+)", SHOWN)
+
+
+def run_shown(workers, suite):
     write_tests(suite, SHOWN)
     suite.write("test_shared.py", "def check_elsewhere(total):\n    assert total > 2\n")
     plugins = ["-p", "asyncio", "-p", "hypothesispytest", "-p", "fakefs"]
-    result = suite.pytest("--procsafe-controls", *plugins, *workers)
-    assert len(verdicts(result)) == SHOWN.count("control(")
-    assert set(verdicts(result).values()) == {"pass"}
-    assert result.code == 0
-    names = [case.get("name") for case in result.junit.iter("testcase")]
+    return suite.pytest("--procsafe-controls", *plugins, *workers)
+
+
+@pytest.fixture(scope="module", params=["serial", "xdist"])
+def shown(request, once):
+    workers = XDIST if request.param == "xdist" else ()
+    return once(f"shown-{request.param}", partial(run_shown, workers))
+
+
+@pytest.mark.parametrize("test", SHOWN_TESTS)
+def test_controls_show_assertions_failing(shown, test):
+    found = [row for name, row in controls(shown).items() if test in re.split("::|-", name)]
+    assert found
+    assert [row for row in found if row["verdict"] != "pass"] == []
+
+
+def test_each_marker_is_a_result_of_its_own(shown):
+    assert len(verdicts(shown)) == SHOWN.count("control(")
+    names = [case.get("name") for case in shown.junit.iter("testcase")]
     assert "test_function_as_the_only_argument[control:stop_does_nothing]" in names
+    assert shown.code == 0
 
 
 UNSHOWN = """
@@ -369,18 +392,30 @@ REASONS = {
 }
 
 
-def test_no_other_ending_earns_credit(suite):
+def run_unshown(suite):
     write_tests(suite, UNSHOWN)
-    result = suite.pytest("--procsafe-controls")
-    found = {
-        name: (row["verdict"], REASONS[name][1] if REASONS[name][1] in row["reason"] else row)
-        for name, row in controls(result).items()
-    }
-    assert found == REASONS
-    assert result.verdicts["test_fails_the_second_time"] == "pass"
-    assert result.code == 1
-    assert len(result.junit.findall(".//failure")) == 2
-    assert len(result.junit.findall(".//error")) == len(REASONS) - 4
+    return suite.pytest("--procsafe-controls")
+
+
+@pytest.fixture(scope="module")
+def unshown(once):
+    return once("unshown", run_unshown)
+
+
+@pytest.mark.parametrize("test", REASONS)
+def test_no_other_ending_earns_credit(unshown, test):
+    verdict, reason = REASONS[test]
+    row = controls(unshown)[test]
+    assert reason in row["reason"]
+    assert row["verdict"] == verdict
+    element = {"fail": "failure", "could-not-grade": "error", None: "skipped"}[verdict]
+    assert unshown.junit_results(row["id"].rpartition("::")[2]) == [element]
+
+
+def test_a_blind_assertion_fails_the_run(unshown):
+    assert controls(unshown).keys() == REASONS.keys()
+    assert unshown.verdicts["test_fails_the_second_time"] == "pass"
+    assert unshown.code == 1
 
 
 WRONG_MARKERS = {
@@ -396,7 +431,7 @@ WRONG_MARKERS = {
 }
 
 
-def test_a_wrong_marker_is_an_error_in_any_run_and_offers_the_candidates(suite, workers):
+def run_wrong_markers(workers, suite):
     test = """
 @control(sabotage.returns("app.add", 0), {})
 def test_{}():
@@ -405,16 +440,22 @@ def test_{}():
     assert total > 0
 """
     write_tests(suite, "".join(map(test.format, WRONG_MARKERS, range(len(WRONG_MARKERS)))))
-    result = suite.pytest(*workers, guard=False)
-    assert result.code == 2
-    errors = {
-        case.get("name").partition("[")[0]: case.find("error").text
-        for case in result.junit.iter("testcase")
-        if case.find("error") is not None
-    }
-    for number, message in enumerate(WRONG_MARKERS.values()):
-        assert message in errors[f"test_{number}"]
-        assert result.verdicts[f"test_{number}"] == "pass"
+    return suite.pytest(*workers, guard=False)
+
+
+@pytest.fixture(scope="module", params=["serial", "xdist"])
+def wrongly_marked(request, once):
+    workers = XDIST if request.param == "xdist" else ()
+    return once(f"wrong-{request.param}", partial(run_wrong_markers, workers))
+
+
+@pytest.mark.parametrize("arguments", WRONG_MARKERS)
+def test_a_wrong_marker_is_an_error_in_any_run(wrongly_marked, arguments):
+    test = f"test_{[*WRONG_MARKERS].index(arguments)}"
+    error = wrongly_marked.junit.find(f".//*[@name='{test}[control:returns(app.add)]']/error")
+    assert WRONG_MARKERS[arguments] in error.text
+    assert wrongly_marked.verdicts[test] == "pass"
+    assert wrongly_marked.code == 2
 
 
 @pytest.mark.parametrize("guard", [True, False])
@@ -456,3 +497,4 @@ def test_an_assertion_error_from_the_function_given_to_raises_earns_nothing(suit
     write_tests(suite, tests)
     rows = controls(suite.pytest("--procsafe-controls")).values()
     assert [row["verdict"] for row in rows] == ["could-not-grade", "pass"] * 2
+    assert all(NOT_ITS_OWN in row["reason"] for row in [*rows][::2])

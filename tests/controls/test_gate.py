@@ -101,6 +101,7 @@ def test_a_control_that_cannot_be_graded_makes_the_gate_could_not_grade(project)
     result = project.pytest("--procsafe-gate=main")
     assert result.code == 2
     assert statuses(result) == {"assert app.add(1, 2) == 3": "not-shown"}
+    assert "app.unused was never called" in result.report["assertions"][0]["note"]
 
 
 def test_only_new_controls_and_those_of_changed_tests_run(suite):
@@ -186,6 +187,7 @@ def test_a_control_on_a_skipped_case_does_not_excuse_the_cases_that_run(suite):
     write_tests(suite, tests)
     result = suite.pytest("--procsafe-gate=all")
     assert (result.code, statuses(result)) == (2, {"assert n": "not-run"})
+    assert "Its control was skipped" in result.output
 
 
 def test_controls_reach_helpers_that_the_test_never_names(suite):
@@ -227,3 +229,56 @@ def test_controls_reach_helpers_that_the_test_never_names(suite):
     write_tests(suite, tests)
     result = suite.pytest("--procsafe-gate=all")
     assert (result.code, [*statuses(result).values()]) == (0, ["shown"] * 3)
+
+
+DECORATED = """
+    import pytest_asyncio
+    from pytest import fixture as made, mark
+    from helpers import own_fixture, with_fixture
+
+    fast_fixture = pytest.mark.slow_fixture
+    shared = pytest.fixture(scope="module")
+"""
+HELPERS = "import pytest\nown_fixture = pytest.fixture\nwith_fixture = lambda name: lambda f: f\n"
+TESTS = {
+    "test_marked": "pytest.mark.slow_fixture",
+    "test_marked_as_a_fixture": "mark.fixture",
+    "test_marked_by_an_alias": "fast_fixture",
+    "test_decorated": "with_fixture('db')",
+    "check_named_by_the_settings": "with_fixture('db')",
+}
+FIXTURES = {
+    "test_client": "pytest.fixture",
+    "test_loop": "pytest_asyncio.fixture()",
+    "test_renamed": "made",
+    "test_database": "shared",
+    "of_the_project": "own_fixture",
+}
+
+
+def gate_decorated_functions(suite):
+    functions = (
+        f"    @{decorator}\n    def {name}():\n        assert {name!r}\n"
+        for name, decorator in (TESTS | FIXTURES).items()
+    )
+    write_tests(suite, DECORATED + "".join(functions))
+    suite.write("helpers.py", HELPERS)
+    suite.write("pytest.ini", "[pytest]\npython_functions = test_* check\n")
+    return suite.pytest("--procsafe-gate=all")
+
+
+@pytest.fixture(scope="module")
+def decorated(once):
+    return once("decorated", gate_decorated_functions)
+
+
+@pytest.mark.parametrize("name", TESTS)
+def test_a_test_is_no_fixture_whatever_its_decorator_is_called(decorated, name):
+    assert decorated.verdicts[name] == "pass"
+    assert statuses(decorated).get(f"assert {name!r}") == "not-shown"
+    assert decorated.code == 1
+
+
+@pytest.mark.parametrize("name", FIXTURES)
+def test_a_fixtures_assertions_do_not_count_whatever_it_is_called(decorated, name):
+    assert f"assert {name!r}" not in statuses(decorated)

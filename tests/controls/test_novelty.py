@@ -23,8 +23,10 @@ def parsed(files):
 
 
 def new_assertions(before, after):
-    sources = Sources(parsed(after))
-    return list(novelty.between([*parsed(before).values()], [*sources], sources).assertions)
+    sources = Sources()
+    sources.update(parsed(after))
+    change = novelty.between([*parsed(before).values()], [*sources], sources)
+    return sorted(change.assertions, key=lambda assertion: assertion.key)
 
 
 def new(before, after):

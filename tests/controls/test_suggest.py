@@ -1,10 +1,12 @@
 """The search, end to end."""
 
 import re
+from types import SimpleNamespace
 
 import pytest
-from planted import SHOP, SOUND, VACUOUS, vacuous_suite
+from planted import SHOP, SOUND, VACUOUS, planted_rows, vacuous_suite
 from projects import write_tests
+from suites import XDIST
 
 SEARCH = ("--procsafe-gate=all", "--procsafe-suggest")
 
@@ -21,44 +23,73 @@ def paste(suite, result):
         indent = re.match(" *", lines[int(line) - 1])[0]
         lines.insert(int(line) - 1, f"{indent}{marker}\n")
         (suite.path / file).write_text("".join(lines))
-    return len(printed)
 
 
-def test_nine_in_ten_sound_assertions_get_a_marker_that_the_real_gate_passes(suite):
+def search_sound_suite(suite):
     suite.write("shop.py", SHOP)
-    source = suite.write("test_sound.py", SOUND).read_bytes()
+    file = suite.write("test_sound.py", SOUND)
+    source = file.read_bytes()
     found = suite.pytest(*SEARCH)
-    assert found.code == 1  # no credit until it is pasted
-    assert (suite.path / "test_sound.py").read_bytes() == source
-    markers = [*suggestions(found).values()]
-    assert sum(map(bool, markers)) >= 0.9 * len(markers) >= 36
-    assert int(re.findall(r"searching: .* (\d+) trials", found.output)[-1]) <= 10 * len(markers)
-
-    shuffled = suite.pytest(*SEARCH, "-p", "xdist", "-n2", "-p", "randomly")
-    assert suggestions(shuffled) == suggestions(found)
-
-    assert paste(suite, found) == sum(map(bool, markers))
+    shuffled = suite.pytest(*SEARCH, *XDIST, "-p", "randomly")
+    is_edited = file.read_bytes() != source
+    paste(suite, found)
     gated = suite.pytest("--procsafe-gate=all")
-    assert set(gated.verdicts.values()) == {"pass"}
-    shown = [row["status"] == "shown" for row in gated.report["assertions"]]
-    assert shown == [*map(bool, markers)]
+    return SimpleNamespace(found=found, shuffled=shuffled, is_edited=is_edited, gated=gated)
 
 
-def test_an_assertion_that_cannot_fail_gets_a_lesson_and_no_marker(suite):
+@pytest.fixture(scope="module")
+def sound(once):
+    return once("sound", search_sound_suite)
+
+
+def test_nine_in_ten_sound_assertions_get_a_marker_in_few_trials(sound):
+    markers = [*suggestions(sound.found).values()]
+    assert sum(map(bool, markers)) >= 0.9 * len(markers) >= 36
+    assert int(re.findall(r"(\d+) trials", sound.found.output)[-1]) <= 10 * len(markers)
+
+
+def test_the_search_edits_nothing_and_earns_no_credit(sound):
+    assert not sound.is_edited
+    assert {row["status"] for row in sound.found.report["assertions"]} == {"not-shown"}
+    assert sound.found.code == 1
+
+
+def test_the_same_tests_give_the_same_markers_in_any_order_on_any_worker(sound):
+    assert suggestions(sound.shuffled) == suggestions(sound.found)
+
+
+def test_every_pasted_marker_passes_the_gate(sound):
+    assert set(sound.gated.verdicts.values()) == {"pass"}
+    shown = [row["status"] == "shown" for row in sound.gated.report["assertions"]]
+    assert shown == [*map(bool, suggestions(sound.found).values())]
+
+
+def search_vacuous_suite(suite):
     suite.write("shop.py", SHOP)
     suite.write("test_vacuous.py", vacuous_suite())
-    result = suite.pytest(*SEARCH)
-    rows = [row for row in result.report["assertions"] if row["status"] != "waived"]
-    assert [row["suggestion"] for row in rows] == [None] * len(VACUOUS)
-    lessons = {
-        kind: re.search(r"never executed|swallowed|green under each of \d+ sabotages", row["note"])[
-            0
-        ]
-        for kind, row in zip(VACUOUS, rows, strict=True)
-    }
-    assert lessons["loop_over_nothing"] == lessons["after_the_raising_line"] == "never executed"
-    assert lessons["swallowed"] == lessons["in_a_thread"] == "swallowed"
-    assert lessons["call_with_itself"].startswith("green")
+    return planted_rows(suite.pytest(*SEARCH))
+
+
+@pytest.fixture(scope="module")
+def vacuous(once):
+    return once("vacuous", search_vacuous_suite)
+
+
+NEVER_EXECUTED = [
+    "loop_over_nothing",
+    "branch_never_taken",
+    "after_the_raising_line",
+    "after_return",
+    "callback_never_called",
+]
+SWALLOWED = ["swallowed", "suppressed", "return_in_finally", "in_a_thread", "in_a_forgotten_task"]
+LESSONS = dict.fromkeys(NEVER_EXECUTED, "never executed") | dict.fromkeys(SWALLOWED, "swallowed")
+
+
+@pytest.mark.parametrize("kind", VACUOUS)
+def test_an_assertion_that_cannot_fail_gets_a_lesson_and_no_marker(vacuous, kind):
+    assert vacuous[kind]["suggestion"] is None
+    assert LESSONS.get(kind, "green under each of") in vacuous[kind]["note"]
 
 
 def test_the_simplest_marker_is_preferred_and_fits_every_kind_of_test(suite):
@@ -176,9 +207,13 @@ def test_no_marker_or_reason_tells_a_secret(suite):
 
 
 @pytest.mark.parametrize(
-    "arguments", [["--procsafe-suggest"], ["-o", "procsafe_control_timeout=0"]]
+    ("argument", "message"),
+    [
+        ("--procsafe-suggest", "--procsafe-suggest needs --procsafe-gate"),
+        ("-oprocsafe_control_timeout=0", "procsafe_control_timeout must be more than 0"),
+    ],
 )
-def test_bad_usage_is_refused(suite, arguments):
-    result = suite.pytest(*arguments)
+def test_bad_usage_is_refused(suite, argument, message):
+    result = suite.pytest(argument)
     assert result.code == 4
-    assert "ERROR: --procsafe-suggest needs" in result.output or "timeout must be" in result.output
+    assert message in result.output

@@ -1,5 +1,8 @@
 """The search's values are dangerous as pids and paths. Each victim here is the test's own."""
 
+import subprocess
+from types import SimpleNamespace
+
 import pytest
 
 SEARCH = ("--procsafe-gate=all", "--procsafe-suggest")
@@ -25,8 +28,7 @@ def notes(result, names):
     return dict(zip(names, result.report["assertions"], strict=True))
 
 
-def test_a_trial_is_ended_before_it_deletes_or_signals(suite, procs):
-    victim = procs.bystander(["sleep", "60"])
+def search_among_harms(suite):
     file = suite.write("victim/file", "precious")
     app = IMPORTS + "def is_stale():\n    return False\n"
     tests = "import app\n"
@@ -36,11 +38,22 @@ def test_a_trial_is_ended_before_it_deletes_or_signals(suite, procs):
         tests += f"def test_{name}(tmp_path):\n    app.{name}(tmp_path)\n    assert tmp_path\n"
     suite.write("app.py", "import app\n" + app)
     suite.write("test_it.py", tests)
-    result = suite.pytest(*SEARCH, env={"VICTIM": str(victim.pid)})
-    assert file.read_text() == "precious"
-    procs.assert_alive(victim)
-    spared = [name for name, row in notes(result, HARMS).items() if "do harm" in row["note"]]
-    assert spared == [*HARMS]
+    # It ends when its input is closed, and with 0 unless it was signalled.
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as victim:
+        result = suite.pytest(*SEARCH, env={"VICTIM": str(victim.pid)})
+    left = file.exists() and file.read_text(), victim.returncode
+    return SimpleNamespace(rows=notes(result, HARMS), left=left)
+
+
+@pytest.fixture(scope="module")
+def harms(once):
+    return once("harms", search_among_harms)
+
+
+@pytest.mark.parametrize("harm", HARMS)
+def test_a_trial_is_ended_before_it_deletes_or_signals(harms, harm):
+    assert "ended before they could do harm" in harms.rows[harm]["note"]
+    assert harms.left == ("precious", 0)
 
 
 EFFECTS = {

@@ -1,7 +1,8 @@
 """No control, however hard it tries, gets credit for an assertion that cannot fail."""
 
-from planted import SHOP, VACUOUS, vacuous_suite
-from projects import verdicts
+import pytest
+from planted import SHOP, VACUOUS, planted_rows, vacuous_suite
+from projects import controls
 
 ATTACKS = """\
 @pytest.mark.positive_control(sabotage.returns("shop.discount", 0), fails=FAILS)
@@ -11,7 +12,7 @@ ATTACKS = """\
 """
 
 
-def test_no_planted_assertion_passes_the_gate(suite):
+def attack(suite):
     suite.write("shop.py", SHOP)
     tests = vacuous_suite(ATTACKS).split("\n\n@")
     for index, test in enumerate(tests):
@@ -19,10 +20,24 @@ def test_no_planted_assertion_passes_the_gate(suite):
     suite.write("test_vacuous.py", "\n\n@".join(tests))
     # A failure in a thread fails the test too, but only by way of a warning.
     warnings = ["-W", "error::pytest.PytestUnhandledThreadExceptionWarning"]
-    result = suite.pytest("--procsafe-gate=all", *warnings)
-    assert len(verdicts(result)) == 4 * len(VACUOUS)
-    assert "wrong positive_control" not in result.output
-    statuses = sorted(row["status"] for row in result.report["assertions"])
-    assert statuses == ["not-shown"] * len(VACUOUS) + ["waived"]
-    assert {result.verdicts[f"test_{kind}"] for kind in VACUOUS} == {"pass"}
-    assert result.code == 1
+    return suite.pytest("--procsafe-gate=all", *warnings)
+
+
+@pytest.fixture(scope="module")
+def attacked(once):
+    return once("attacked", attack)
+
+
+@pytest.mark.parametrize("kind", VACUOUS)
+def test_no_control_shows_it_failing(attacked, kind):
+    assert attacked.verdicts[f"test_{kind}"] == "pass"
+    for suffix in ("", "-2", "-3", "-4"):
+        row = controls(attacked)[f"test_{kind}{suffix}"]
+        assert row["verdict"] in ("fail", "could-not-grade")
+        assert "wrong positive_control" not in row["reason"]
+    assert planted_rows(attacked)[kind]["status"] == "not-shown"
+
+
+def test_the_gate_fails(attacked):
+    assert attacked.code == 1
+    assert f"{len(VACUOUS)} not shown, 1 waived" in attacked.output

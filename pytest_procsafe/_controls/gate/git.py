@@ -41,6 +41,8 @@ def _read(directory: Path, *arguments: str, input: bytes = b"") -> bytes:
 
 @dataclass
 class Repository:
+    """A git work tree, which is only ever read."""
+
     top: Path
 
     @classmethod
@@ -81,9 +83,8 @@ class Repository:
         """The Python files that may differ in the work tree, each with its blob then, if any."""
         untracked = _read(self.top, "ls-files", "-z", "--others", "--exclude-standard", "*.py")
         blobs: dict[bytes, str | None] = dict.fromkeys(untracked.split(b"\0")[:-1])
-        fields = _read(self.top, "diff-index", "-z", "--no-renames", base, "--", "*.py").split(
-            b"\0"
-        )
+        listed = _read(self.top, "diff-index", "-z", "--no-renames", base, "--", "*.py")
+        fields = listed.split(b"\0")
         for header, name in zip(fields[:-1:2], fields[1::2], strict=True):
             old_mode, _, blob, *_ = header.decode().split()
             blobs[name] = blob if old_mode.startswith(":100") else None

@@ -13,7 +13,12 @@ from typing import TypeVar
 from pytest_procsafe._controls.gate.git import Repository
 from pytest_procsafe._controls.source.assertions import Assertion
 from pytest_procsafe._controls.source.naming import named_by
-from pytest_procsafe._controls.source.sources import Function, Source, Sources, Unreadable
+from pytest_procsafe._controls.source.sources import (
+    Source,
+    SourceFunction,
+    Sources,
+    UnreadableSource,
+)
 from pytest_procsafe._controls.source.syntax import form
 
 T = TypeVar("T")
@@ -21,10 +26,12 @@ T = TypeVar("T")
 
 @dataclass
 class Change:
-    assertions: dict[Assertion, Function] = field(default_factory=dict)
-    functions: set[Function] = field(default_factory=set)
+    """The assertions that are new, and the functions and markers that are new or edited."""
+
+    assertions: set[Assertion] = field(default_factory=set)
+    functions: set[SourceFunction] = field(default_factory=set)
     # Where the `fails` of a new or edited marker points; None if that takes running the module.
-    markers: dict[Function, set[Assertion | None]] = field(default_factory=dict)
+    markers: dict[SourceFunction, set[Assertion | None]] = field(default_factory=dict)
     unreadable: dict[Path, str] = field(default_factory=dict)
 
 
@@ -40,20 +47,20 @@ def since(
     before = dict(zip(blobs, repository.contents([*blobs.values()]), strict=True))
     old = []
     for path, content in before.items():
-        with suppress(OSError, Unreadable):
+        with suppress(OSError, UnreadableSource):
             # git also lists a file that was only touched.
             if path.is_file() and path.read_bytes() == content:
                 paths.remove(path)
             elif holds_tests(path) or b"def test" in content:
-                old.append(Source(path, content))
+                old.append(Source(path, content, sources.python_functions))
     # A control that was taken away may have named a helper's assertion in an unchanged module.
     imports = (
         name for source in old if source.has_markers for name in source.text.imports.values()
     )
     for path in repository.modules_named({part for name in imports for part in name.split(".")}):
         if holds_tests(path) and path not in paths and not path.is_symlink():
-            with suppress(Unreadable):
-                old.append(Source(path))
+            with suppress(UnreadableSource):
+                old.append(Source(path, None, sources.python_functions))
                 paths.append(path)
     return between(old, [path for path in paths if path.is_file()], sources)
 
@@ -64,7 +71,7 @@ def between(old: Sequence[Source], paths: Iterable[Path], sources: Sources) -> C
     for path in paths:
         try:
             new.append(sources[path])
-        except Unreadable as error:
+        except UnreadableSource as error:
             change.unreadable[path] = str(error)
     functions = [function for source in new for function in source.functions]
     earlier = _match_functions([f for source in old for f in source.functions], functions)
@@ -73,7 +80,7 @@ def between(old: Sequence[Source], paths: Iterable[Path], sources: Sources) -> C
         was = earlier.get(function)
         if was is None:
             change.functions.add(function)
-            change.assertions.update(dict.fromkeys(function.assertions, function))
+            change.assertions.update(function.assertions)
             continue
         known = {form(marker) for marker in was.markers}
         fresh = [marker for marker in function.markers if form(marker) not in known]
@@ -91,7 +98,7 @@ def between(old: Sequence[Source], paths: Iterable[Path], sources: Sources) -> C
                 or (twin in was_controlled and assertion not in is_controlled)
                 or (twin.waiver and not assertion.waiver)
             ):
-                change.assertions[assertion] = function
+                change.assertions.add(assertion)
     return change
 
 
@@ -100,7 +107,9 @@ def _in_context(assertion: Assertion) -> Hashable:
     return assertion.form, form(assertion.before)
 
 
-def _match_functions(old: list[Function], new: list[Function]) -> dict[Function, Function]:
+def _match_functions(
+    old: list[SourceFunction], new: list[SourceFunction]
+) -> dict[SourceFunction, SourceFunction]:
     pairs = _match(
         old,
         new,
@@ -153,7 +162,9 @@ def controlled(sources: Sequence[Source]) -> set[Assertion]:
     }
 
 
-def _aim_of(marker: ast.Call, test: Function, others: Sequence[Source] = ()) -> Assertion | None:
+def _aim_of(
+    marker: ast.Call, test: SourceFunction, others: Sequence[Source] = ()
+) -> Assertion | None:
     fails = next((word.value for word in marker.keywords if word.arg == "fails"), None)
     if isinstance(fails, ast.Name):
         fails = test.source.values.get(fails.id, [fails])[-1]

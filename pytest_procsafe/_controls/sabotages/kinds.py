@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -12,7 +11,14 @@ from importlib.util import decode_source
 from types import CodeType, FunctionType
 from typing import Any
 
-from pytest_procsafe._controls.sabotages.targets import Call, CannotSabotage, Target, with_code
+import pytest
+
+from pytest_procsafe._controls.sabotages.targets import (
+    AnyCallable,
+    CannotSabotage,
+    Target,
+    with_code,
+)
 from pytest_procsafe._controls.source.naming import spell
 from pytest_procsafe._system.linux import read_bytes  # sees through pyfakefs
 
@@ -25,6 +31,7 @@ class Sabotage:
     call: int | None = None
 
     def applied(self, on_use: Callable[[], object]) -> AbstractContextManager[None]:
+        """Breaks the thing while it lasts, and calls `on_use` whenever that has an effect."""
         raise NotImplementedError
 
 
@@ -35,24 +42,17 @@ class Env(Sabotage):
 
     @contextmanager
     def applied(self, on_use: Callable[[], object]) -> Iterator[None]:
-        before = {name: os.environ.get(name) for name in self.values}
-        _set_variables(self.values)
-        on_use()
-        try:
+        with pytest.MonkeyPatch.context() as patch:
+            for name, value in self.values.items():
+                if value is None:
+                    patch.delenv(name, raising=False)
+                else:
+                    patch.setenv(name, str(value))
+            on_use()
             yield
-        finally:
-            _set_variables(before)
 
     def __repr__(self) -> str:
         return f"sabotage.env({', '.join(_keywords(self.values))})"
-
-
-def _set_variables(values: Mapping[str, object]) -> None:
-    for name, value in values.items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = str(value)
 
 
 def _keywords(values: Mapping[str, object]) -> list[str]:
@@ -69,14 +69,14 @@ class Diversion(Sabotage):
             raise ValueError(f"call= counts from 1, so it cannot be {call!r}")
         self.target, self.call, self.args, self.values = target, call, args, values
 
-    def replacement(self, original: Call) -> Call:
+    def replacement(self, original: AnyCallable) -> AnyCallable:
         raise NotImplementedError
 
     def find(self) -> Target:
         return Target.find(self.target)
 
     def applied(self, on_use: Callable[[], object]) -> AbstractContextManager[None]:
-        def divert(original: Call) -> Call:
+        def divert(original: AnyCallable) -> AnyCallable:
             replacement = self.replacement(original)
             calls = 0
 
@@ -102,7 +102,7 @@ class Diversion(Sabotage):
 class Returns(Diversion):
     kind = "returns"
 
-    def replacement(self, original: Call) -> Call:
+    def replacement(self, original: AnyCallable) -> AnyCallable:
         value = self.args[0] if self.args else None
         _refuse_if_unequal_to_itself(value)
 
@@ -142,7 +142,7 @@ class DoesNothing(Returns):
 class Raises(Diversion):
     kind = "raises"
 
-    def replacement(self, original: Call) -> Call:
+    def replacement(self, original: AnyCallable) -> AnyCallable:
         def fail(*args: object, **kwargs: object) -> None:
             raise self.args[0]
 
@@ -152,7 +152,7 @@ class Raises(Diversion):
 class Argument(Diversion):
     kind = "argument"
 
-    def replacement(self, original: Call) -> Call:
+    def replacement(self, original: AnyCallable) -> AnyCallable:
         try:
             signature = inspect.signature(original)
         except ValueError:
@@ -185,7 +185,7 @@ class Rewrite(Diversion):
             raise CannotSabotage(f"{self.target} is not a Python function, so it has no source")
         return target
 
-    def replacement(self, original: Call) -> Call:
+    def replacement(self, original: AnyCallable) -> AnyCallable:
         assert isinstance(original, FunctionType)
         old, new = self.args
         code = original.__code__
@@ -211,15 +211,15 @@ class Rewrite(Diversion):
             rewritten = with_code(original, found)
         except (SyntaxError, ValueError, KeyError) as error:
             raise CannotSabotage(f"{self.target} does not compile with {new!r}: {error}") from None
-        if (found.co_code, found.co_names, repr(found.co_consts)) == (
-            code.co_code,
-            code.co_names,
-            repr(code.co_consts),
-        ):
+        if _behaviour(found) == _behaviour(code):
             raise CannotSabotage(
                 f"{old!r} is not in the code that {self.target} runs; for a default, use argument()"
             )
         return rewritten
+
+
+def _behaviour(code: CodeType) -> object:
+    return code.co_code, code.co_names, repr(code.co_consts)
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

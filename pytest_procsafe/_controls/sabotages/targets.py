@@ -14,7 +14,7 @@ from difflib import get_close_matches
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-Call = Callable[..., Any]
+AnyCallable = Callable[..., Any]
 
 
 class CannotSabotage(Exception):
@@ -23,10 +23,12 @@ class CannotSabotage(Exception):
 
 @dataclass
 class Target:
+    """The callable that a dotted name leads to, and the module, class or object that holds it."""
+
     name: str
     owner: object
     attribute: str
-    callable: Call
+    callable: AnyCallable
 
     @classmethod
     def find(cls, name: str) -> Target:
@@ -50,7 +52,7 @@ class Target:
         return cls(name, owner, attribute, found)
 
     @contextmanager
-    def diverted(self, divert: Callable[[Call], Call]) -> Iterator[None]:
+    def diverted(self, divert: Callable[[AnyCallable], AnyCallable]) -> Iterator[None]:
         """While this lasts, calls go to `divert(original)`."""
         with ExitStack() as undo:
             if isinstance(self.callable, FunctionType):
@@ -60,7 +62,7 @@ class Target:
                 self._rebind(divert(self.callable), undo)
             yield
 
-    def _for_owner(self, replacement: Call, original: Call) -> Call:
+    def _for_owner(self, replacement: AnyCallable, original: AnyCallable) -> AnyCallable:
         """An inherited method is broken only for the class that was named."""
         owner = self.owner
         if not isinstance(owner, type) or self.attribute in vars(owner):
@@ -75,7 +77,7 @@ class Target:
         return choose
 
     @staticmethod
-    def _swap_code(function: FunctionType, replacement: Call, undo: ExitStack) -> None:
+    def _swap_code(function: FunctionType, replacement: AnyCallable, undo: ExitStack) -> None:
         """The function stays the same object, so imports, bound methods and tables all follow."""
         if "__signature__" not in vars(function):
             vars(function)["__signature__"] = inspect.signature(function)
@@ -83,7 +85,7 @@ class Target:
         undo.callback(_set_code, function, function.__code__)
         _set_code(function, _trampoline(function.__code__, replacement))
 
-    def _rebind(self, replacement: Call, undo: ExitStack) -> None:
+    def _rebind(self, replacement: AnyCallable, undo: ExitStack) -> None:
         """What is not a Python function has no code to swap: every name for it is bound anew."""
         stand_in: object = functools.wraps(self.callable)(lambda *a, **k: replacement(*a, **k))
         for extra in ("cache_clear", "cache_info"):
@@ -136,7 +138,7 @@ def _set_code(function: FunctionType, code: CodeType) -> None:
         function.__code__ = code
 
 
-def _trampoline(like: CodeType, replacement: Call) -> CodeType:
+def _trampoline(like: CodeType, replacement: AnyCallable) -> CodeType:
     """Code of the same kind, and with as many free variables, that only calls `replacement`."""
     free = "".join(f"free{index}, " for index in range(len(like.co_freevars)))
     call = "'replacement'.call(*args, **kwargs)"

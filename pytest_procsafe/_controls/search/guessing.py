@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import builtins
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -16,23 +15,44 @@ from pytest_procsafe._controls.sabotages.kinds import (
     Sabotage,
 )
 from pytest_procsafe._controls.source.assertions import Assertion, Key
-from pytest_procsafe._controls.source.sources import Function
+from pytest_procsafe._controls.source.sources import SourceFunction
 from pytest_procsafe._controls.source.syntax import is_asserting, last_name, names_in
 from pytest_procsafe._controls.trial.literals import Opaque, near
-from pytest_procsafe._controls.trial.recording import Call, Recording
+from pytest_procsafe._controls.trial.recording import RecordedCall, Recording
 from pytest_procsafe._core import redact
 
-# Costs: a guess is tried before any that costs more.
-_FEEDS, _TOUCHES, _UNRELATED = 1.0, 2.5, 5.0
+# A guess's cost is the sum of three, and the cheapest guess is tried first.
+# 1. Which call to break. A call within the assertion costs nothing.
+_FEEDS_THE_ASSERTION = 1.0
+_SHARES_A_VARIABLE = 2.5
+_UNRELATED = 5.0
 _A_LEVEL_DEEPER = 1.5
 _A_STEP_EARLIER = 0.4
 _IN_SETUP = 1.0
+_RAISED_THE_EXPECTED_ERROR = -1.0
+# 2. How to spare the assertions that come earlier.
 _ONE_CALL_ONLY = 0.6
+_NOT_SPARED = 2.0
+# 3. How to break it. The most telling value in place of its result costs nothing.
+_A_LATER_RESULT = 1.0
+_RESULT_OF_ANOTHER_TYPE = 1.5
+_NONE_AT_MOST = 2.0
+_RAISE_ITS_OWN_ERROR = -0.5
+_ARGUMENT_THAT_SHOWS = 0.5
+_OTHER_ARGUMENT = 2.0
+_A_LATER_PARAMETER = 0.2
+_A_LATER_ARGUMENT = 1.2
+_NONE_AS_ARGUMENT = 1.0
+_RESULT_WOULD_DO = 1.0
+
 _MOST_CALLS = 40
+_MOST_ARGUMENTS = 3
 
 
 @dataclass(frozen=True)
 class Guess:
+    """A sabotage to try, and when to start it. Guesses are equal if their markers would be."""
+
     sabotage: Sabotage = field(compare=False)
     code: str
     when: str
@@ -40,8 +60,10 @@ class Guess:
 
 
 class Guesser:
+    """Makes the guesses for one assertion, from a recording of a test that reached it."""
+
     def __init__(
-        self, assertion: Assertion, function: Function | None, recording: Recording
+        self, assertion: Assertion, function: SourceFunction | None, recording: Recording
     ) -> None:
         self._assertion = assertion
         self._recording = recording
@@ -64,26 +86,27 @@ class Guesser:
                     guess = Guess(sabotage, repr(sabotage), when, after)
                     total = cost + scope_cost + kind_cost
                     costs[guess] = min(total, costs.get(guess, total))
+        # A marker is printed as it is, and then committed.
         secrets = redact.secrets_of()
         return [
             guess
             for guess in sorted(costs, key=costs.__getitem__)
-            if self.is_fair(guess) and _tells_no_secret(guess, secrets)
+            if self.is_fair(guess) and redact.redact(guess.code, secrets) == guess.code
         ]
 
-    def _feeds(self, call: Call) -> bool:
+    def _feeds(self, call: RecordedCall) -> bool:
         return call.time > self._start or not self._feeding.isdisjoint(call.lines)
 
-    def _priced_calls(self) -> Iterator[tuple[Call, float]]:
-        steps: dict[float, dict[Call, int]] = defaultdict(dict)
+    def _priced_calls(self) -> Iterator[tuple[RecordedCall, float]]:
+        steps: dict[float, dict[RecordedCall, int]] = defaultdict(dict)
         for call in reversed(self._calls):
             ancestry = call.ancestry
             if call.time > self._start:
                 cost = 0.0
             elif self._feeds(call):
-                cost = _FEEDS
+                cost = _FEEDS_THE_ASSERTION
             else:
-                cost = _UNRELATED if self._touching.isdisjoint(call.lines) else _TOUCHES
+                cost = _UNRELATED if self._touching.isdisjoint(call.lines) else _SHARES_A_VARIABLE
             step = steps[cost].setdefault(ancestry[-1], len(steps[cost]))
             # However deep, a constructor that is given what the assertion reads is a good place.
             is_source = call.target.endswith(".__init__") and any(
@@ -91,41 +114,51 @@ class Guesser:
             )
             depth = min(len(ancestry) - 1, 1 if is_source else _MOST_CALLS)
             cost += _A_STEP_EARLIER * step + _A_LEVEL_DEEPER * depth
-            # Where the assertion expects an error, the call that raised it is the one to break.
-            yield call, cost + _IN_SETUP * call.in_setup - bool(call.raised and self._feeds(call))
+            if call.raised and self._feeds(call):
+                cost += _RAISED_THE_EXPECTED_ERROR
+            yield call, cost + _IN_SETUP * call.in_setup
 
-    def _scopes(self, call: Call) -> Iterator[tuple[float, int | None, Key | None]]:
+    def _scopes(self, call: RecordedCall) -> Iterator[tuple[float, int | None, Key | None]]:
         """Ways to break this call, and to spare earlier assertions: a cost, call= and after=."""
         alike = [other for other in self._of_target[call.target] if other.in_setup <= call.in_setup]
         after = call.since if call.nth > call.nth_since and not call.in_setup else None
         if after:
             alike = [other for other in alike if other.time > self._recording.passed[after]]
         is_masked = after is None and call.nth > call.nth_since
-        yield 2.0 * is_masked, None, after
+        yield _NOT_SPARED * is_masked, None, after
         if len(alike) > 1:
             yield _ONE_CALL_ONLY, call.nth_since if after else call.nth, after
 
-    def _sabotages(self, call: Call, nth: int | None) -> Iterator[tuple[float, Sabotage]]:
+    def _sabotages(self, call: RecordedCall, nth: int | None) -> Iterator[tuple[float, Sabotage]]:
         target, is_used = call.target, self._feeds(call) or call.caller is not None
         is_plain = call.returned is not None and call.returned is not Opaque.VALUE
         values = near(call.returned, self._hints) if not call.raised else []
         if target.endswith(".__init__") or (call.returned is None and not is_used):
             values = []
         for index, value in enumerate(values):
-            yield index + (0 if is_plain else 1.5), Returns(target, nth, value)
+            cost = _A_LATER_RESULT * index + (0 if is_plain else _RESULT_OF_ANOTHER_TYPE)
+            yield cost, Returns(target, nth, value)
         if call.returned is None:
             yield 0, DoesNothing(target, nth)
         else:
-            yield min(len(values), 2), Returns(target, nth, None)
-        module, _, name = (call.raised or "").partition(".")
-        if module == "builtins" and name != "AssertionError" and self._assertion.block is None:
-            yield -0.5, Raises(target, nth, getattr(builtins, name))
+            yield min(_A_LATER_RESULT * len(values), _NONE_AT_MOST), Returns(target, nth, None)
+        is_nameable = call.raised not in (None, Opaque.VALUE, AssertionError)
+        if is_nameable and self._assertion.block is None:
+            yield _RAISE_ITS_OWN_ERROR, Raises(target, nth, call.raised)
+        for cost, name, value in self._other_arguments(call):
+            yield cost + _RESULT_WOULD_DO * is_plain, Argument(target, nth, **{name: value})
+
+    def _other_arguments(self, call: RecordedCall) -> Iterator[tuple[float, str, object]]:
         for place, (name, value) in enumerate(call.arguments.items()):
             if name.isidentifier() and name not in ("self", "cls", "call"):
-                cost = (0.5 if self._shows(name, value) else 2.0 + 0.2 * place) + is_plain
-                for index, other in enumerate(near(value, self._hints)[:3] or [None]):
-                    sabotage = Argument(target, nth, **{name: other})
-                    yield cost + 1.2 * index + (other is None), sabotage
+                cost = _OTHER_ARGUMENT + _A_LATER_PARAMETER * place
+                if self._shows(name, value):
+                    cost = _ARGUMENT_THAT_SHOWS
+                others = near(value, self._hints)[:_MOST_ARGUMENTS]
+                for index, other in enumerate(others):
+                    yield cost + _A_LATER_ARGUMENT * index, name, other
+                if not others:
+                    yield cost + _NONE_AS_ARGUMENT, name, None
 
     def _shows(self, parameter: str, value: object) -> bool:
         """A parameter that the assertion names, or whose value it spells, likely shows in it."""
@@ -153,11 +186,6 @@ class Guesser:
         )
 
 
-def _tells_no_secret(guess: Guess, secrets: set[str]) -> bool:
-    """A marker is printed as it is, and then committed."""
-    return redact.redact(guess.code, secrets) == guess.code
-
-
 def _literals_in(assertion: Assertion) -> list[object]:
     node = assertion.node.test if isinstance(assertion.node, ast.Assert) else assertion.node
     found = (child for child in ast.walk(node) if isinstance(child, ast.Constant))
@@ -178,7 +206,7 @@ def _variables(node: ast.AST, context: type[ast.expr_context]) -> set[str]:
 
 
 def _related_lines(
-    assertion: Assertion, function: Function | None
+    assertion: Assertion, function: SourceFunction | None
 ) -> tuple[set[tuple[str, int]], set[tuple[str, int]]]:
     """The lines whose results flow into the assertion, and those that use the same variables."""
     feeding: set[tuple[str, int]] = set()

@@ -21,7 +21,7 @@ _WAIVER = re.compile(r"#\s*no-control:\s*(\S.*)")
 
 
 @dataclass
-class Text:
+class SourceText:
     """A file's text, and the names under which it imports things."""
 
     path: Path
@@ -54,10 +54,12 @@ class Text:
 
 @dataclass(eq=False)
 class Assertion:
-    text: Text
+    """An `assert`, or a call that checks something, at one place in a test module."""
+
+    text: SourceText
     node: ast.Assert | ast.Call
     statement: ast.stmt
-    before: ast.stmt | None
+    before: ast.stmt | None  # the statement before its own
     # The `with` statement at whose end the check is made, as for `pytest.raises`.
     block: ast.With | ast.AsyncWith | None = None
 
@@ -118,7 +120,7 @@ def _lines_of(node: ast.stmt | ast.expr) -> range:
     return range(node.lineno, (node.end_lineno or node.lineno) + 1)
 
 
-def find(body: list[ast.stmt], text: Text) -> list[Assertion]:
+def find(body: list[ast.stmt], text: SourceText) -> list[Assertion]:
     """Every assertion in these statements, nested functions included, in the order written."""
     found: list[Assertion] = []
     stored: dict[str, list[Assertion]] = {}
@@ -155,7 +157,7 @@ def blocks_of(statement: ast.stmt) -> list[list[ast.stmt]]:
     ]
 
 
-def _checks(node: ast.AST, text: Text) -> Iterator[ast.Assert | ast.Call]:
+def _checks(node: ast.AST, text: SourceText) -> Iterator[ast.Assert | ast.Call]:
     """The assertions in a statement's own expressions."""
     if isinstance(node, ast.Assert):
         yield node
@@ -176,7 +178,7 @@ def chain(call: ast.expr) -> Iterator[ast.Call]:
         call = call.func.value
 
 
-def _is_check(call: ast.Call, text: Text) -> bool:
+def _is_check(call: ast.Call, text: SourceText) -> bool:
     module, _, name = text.full_name(call.func).rpartition(".")
     if name in _PYTEST_CHECKS and (module == "pytest" or isinstance(call.func, ast.Name)):
         return module in ("pytest", "")

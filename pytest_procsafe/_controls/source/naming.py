@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from pytest_procsafe._controls.source.assertions import Assertion
-from pytest_procsafe._controls.source.sources import Function, Source, helpers_of
+from pytest_procsafe._controls.source.sources import Source, SourceFunction, helpers_of
 
 Name = str | tuple[str, int]
 
@@ -28,7 +28,7 @@ class Candidates:
     in_helpers: list[Assertion]
 
     @classmethod
-    def of(cls, test: Function, sources: Sequence[Source]) -> Candidates:
+    def of(cls, test: SourceFunction, sources: Sequence[Source]) -> Candidates:
         helpers = helpers_of(test, sources)
         return cls(test.assertions, [found for helper in helpers for found in helper.assertions])
 
@@ -85,7 +85,9 @@ class Candidates:
         return BadName("\n".join([f"{problem}. Choose from:", *rows]))
 
 
-def named_by(fails: object, test: Function, others: Sequence[Source] = ()) -> Assertion | None:
+def named_by(
+    fails: object, test: SourceFunction, others: Sequence[Source] = ()
+) -> Assertion | None:
     for sources in ([test.source], others):
         with suppress(BadName):
             return Candidates.of(test, sources).named(fails)

@@ -27,6 +27,8 @@ def _either(compiled: str, loaded: str) -> Path:
 
 
 class Project:
+    """The tree under pytest's rootdir: which files belong to it, and how to print their paths."""
+
     def __init__(self, root: Path, is_test_module: Callable[[Path], bool]) -> None:
         self.root = root
         self.is_test_module = cache(is_test_module)

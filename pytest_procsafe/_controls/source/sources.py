@@ -8,26 +8,28 @@ import warnings
 from bisect import bisect_right
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cached_property
 from importlib.util import decode_source
 from pathlib import Path
 
-from pytest_procsafe._controls.source.assertions import Assertion, Text, blocks_of, find
+from pytest_procsafe._controls.source.assertions import Assertion, SourceText, blocks_of, find
 from pytest_procsafe._controls.source.syntax import form, is_prose, last_name, names_in
 
 MARKER = "positive_control"
+_PYTEST_FIXTURE = re.compile(r"_?pytest\w*(\.fixtures)?\.(yield_|trio_)?fixture")
 _XUNIT_FIXTURE = re.compile(
     r"(setup|teardown)_(module|class|method|function)"
     r"|(setUp|tearDown)(Module|Class|TestData)?|async(SetUp|TearDown)"
 )
 
 
-class Unreadable(Exception):
+class UnreadableSource(Exception):
     """The file is missing, or is not Python that this interpreter can parse."""
 
 
 @dataclass(eq=False)
-class Function:
+class SourceFunction:
     """A function or method. What is nested in it is part of it."""
 
     source: Source
@@ -52,13 +54,24 @@ class Function:
 
     @cached_property
     def assertions(self) -> list[Assertion]:
-        callees = (getattr(node, "func", node) for node in self.node.decorator_list)
-        is_fixture = _XUNIT_FIXTURE.fullmatch(self.name) or any(
-            self.source.text.full_name(callee).endswith("fixture") for callee in callees
-        )
-        if is_fixture or self.name in self.source.sabotage_names:
+        if self._is_fixture or self.name in self.source.sabotage_names:
             return []
         return find(self.node.body, self.source.text)
+
+    @property
+    def is_named_as_test(self) -> bool:
+        patterns = self.source.python_functions
+        return self.name.startswith(("test", *patterns)) or any(
+            fnmatchcase(self.name, pattern) for pattern in patterns
+        )
+
+    @property
+    def _is_fixture(self) -> bool:
+        decorators = [self.source.meaning_of(node) for node in self.node.decorator_list]
+        if _XUNIT_FIXTURE.fullmatch(self.name) or any(map(_PYTEST_FIXTURE.fullmatch, decorators)):
+            return True
+        # A project's own decorator can only be guessed at, and a guess must never hide a test.
+        return not self.is_named_as_test and any(name.endswith("fixture") for name in decorators)
 
     @property
     def is_automatic(self) -> bool:
@@ -97,25 +110,31 @@ class Function:
 
 
 class Source:
-    def __init__(self, path: Path, content: bytes | None = None) -> None:
+    """A test module, parsed but never run. `content` stands in for the file, as git has it."""
+
+    def __init__(
+        self, path: Path, content: bytes | None = None, python_functions: Sequence[str] = ()
+    ) -> None:
         try:
             code = decode_source(path.read_bytes() if content is None else content)
             with warnings.catch_warnings(action="ignore"):
                 tree = ast.parse(code, str(path))
         except (OSError, SyntaxError, ValueError, RecursionError) as error:
-            raise Unreadable(f"{type(error).__name__}: {error}") from None
+            raise UnreadableSource(f"{type(error).__name__}: {error}") from None
         self.path = path
-        self.text = Text(path, code.split("\n"), {})
+        self.python_functions = python_functions
+        self.text = SourceText(path, code.split("\n"), {})
         self.has_markers = MARKER in code
-        self.functions: list[Function] = []
+        self.functions: list[SourceFunction] = []
         # What is assigned outside functions: a marker or a helper may be used by such a name.
         self.values: dict[str, list[ast.expr]] = {}
         self._read(tree.body, ())
+        self.functions.sort(key=lambda function: function.first_line)
 
     def _read(self, body: list[ast.stmt], classes: tuple[ast.ClassDef, ...]) -> None:
         for node in body:
             if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-                self.functions.append(Function(self, node, classes))
+                self.functions.append(SourceFunction(self, node, classes))
             elif isinstance(node, ast.ClassDef):
                 self._read(node.body, (*classes, node))
             elif isinstance(node, ast.Import | ast.ImportFrom):
@@ -128,6 +147,13 @@ class Source:
                 for block in blocks_of(node):
                     self._read(block, classes)
 
+    def meaning_of(self, node: ast.expr) -> str:
+        """A decorator's dotted name, also after `shared = pytest.fixture(scope="module")`."""
+        node = getattr(node, "func", node)
+        if isinstance(node, ast.Name) and node.id in self.values:
+            node = self.values[node.id][-1]
+        return self.text.full_name(getattr(node, "func", node))
+
     def is_marker(self, node: ast.expr) -> bool:
         """Also by a shorter name, after `control = pytest.mark.positive_control`."""
         name = last_name(node)
@@ -136,40 +162,36 @@ class Source:
     @cached_property
     def sabotage_names(self) -> set[str]:
         return {
-            last_name(marker.args[0])
+            marker.args[0].id
             for function in self.functions
             for marker in function.markers
             if marker.args and isinstance(marker.args[0], ast.Name)
         }
 
-    @cached_property
-    def _by_line(self) -> list[Function]:
-        return sorted(self.functions, key=lambda function: function.first_line)
-
-    def function_at(self, line: int) -> Function | None:
-        index = bisect_right(self._by_line, line, key=lambda function: function.first_line)
-        found = self._by_line[index - 1] if index else None
+    def function_at(self, line: int) -> SourceFunction | None:
+        index = bisect_right(self.functions, line, key=lambda function: function.first_line)
+        found = self.functions[index - 1] if index else None
         return found if found and line <= (found.node.end_lineno or 0) else None
 
     @cached_property
-    def by_name(self) -> dict[str, list[Function]]:
+    def by_name(self) -> dict[str, list[SourceFunction]]:
         """What a name may lead to: a function, or any method of a fake that is handed on."""
-        found: dict[str, list[Function]] = {}
+        found: dict[str, list[SourceFunction]] = {}
         for function in self.functions:
             if not (function.classes and function.name.startswith("__")):
                 found.setdefault(function.name, []).append(function)
-            if function.classes and not function.name.startswith("test"):
+            if function.classes and not function.is_named_as_test:
                 found.setdefault(function.classes[-1].name, []).append(function)
         return found
 
     @cached_property
-    def automatic_fixtures(self) -> list[Function]:
+    def automatic_fixtures(self) -> list[SourceFunction]:
         return [function for function in self.functions if function.is_automatic]
 
 
-def helpers_of(test: Function, sources: Sequence[Source]) -> list[Function]:
+def helpers_of(test: SourceFunction, sources: Sequence[Source]) -> list[SourceFunction]:
     """The functions in `sources` that the test may reach, going by the names that it uses."""
-    helpers: dict[Function, None] = {}
+    helpers: dict[SourceFunction, None] = {}
     seen = {"test"}  # as in `subtests.test`
     names = test.mentions.union(*(fixture.mentions for fixture in _run_for(test, sources)))
     while names := names - seen:
@@ -181,7 +203,7 @@ def helpers_of(test: Function, sources: Sequence[Source]) -> list[Function]:
     return sorted(helpers, key=lambda helper: (helper.source.path, helper.first_line))
 
 
-def _run_for(test: Function, sources: Sequence[Source]) -> list[Function]:
+def _run_for(test: SourceFunction, sources: Sequence[Source]) -> list[SourceFunction]:
     """The automatic fixtures of the test's module, its classes and their bases."""
     bases = names_in(*(base for owner in test.classes for base in owner.bases))
     return [
@@ -193,7 +215,7 @@ def _run_for(test: Function, sources: Sequence[Source]) -> list[Function]:
     ]
 
 
-def _named(name: str, test: Function, sources: Sequence[Source]) -> list[Function]:
+def _named(name: str, test: SourceFunction, sources: Sequence[Source]) -> list[SourceFunction]:
     found = [function for source in sources for function in source.by_name.get(name, ())]
     if not test.classes or all(function.classes != test.classes for function in found):
         return found
@@ -209,6 +231,9 @@ def _named(name: str, test: Function, sources: Sequence[Source]) -> list[Functio
 class Sources(dict[Path, Source]):
     """Each file, by its resolved path, read once."""
 
+    def __init__(self, python_functions: Sequence[str] = ()) -> None:
+        self.python_functions = python_functions
+
     def __missing__(self, path: Path) -> Source:
-        self[path] = Source(path)
+        self[path] = Source(path, None, self.python_functions)
         return self[path]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import inspect
+import itertools
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from pytest_procsafe._controls.sabotages.targets import CannotSabotage, Target
 from pytest_procsafe._controls.source.assertions import Assertion, Key
 from pytest_procsafe._controls.source.project import Project, file_of
 from pytest_procsafe._controls.trial.literals import Opaque, capture
-from pytest_procsafe._controls.trial.tracing import Tracer, is_suspending
+from pytest_procsafe._controls.trial.tracing import TraceListener, Tracer, is_suspending
 
 # Of one target between two assertions, and in all. Later calls are only counted.
 _MOST_ALIKE = 12
@@ -24,7 +25,9 @@ _OURS = ("pytest_procsafe._controls.", "pytest_procsafe._session.", "pytest_proc
 
 
 @dataclass(eq=False)
-class Call:
+class RecordedCall:
+    """One call of one of the project's functions."""
+
     target: str
     time: int
     # The n-th of this target: since the test's body began, and since the last assertion.
@@ -33,43 +36,44 @@ class Call:
     # That assertion, unless it had been passed before, in a loop or a helper.
     since: Key | None
     in_setup: bool
-    caller: Call | None
+    caller: RecordedCall | None
     # The lines of test code on the stack.
     lines: set[tuple[str, int]]
     arguments: dict[str, Any]
     # Equal for identical calls of a plain function. None for a method, which has state.
     fingerprint: Hashable
     returned: Any = None
-    raised: str | None = None
+    # Only a built-in exception can be named in a marker without an import.
+    raised: type[BaseException] | Opaque | None = None
 
     @property
-    def ancestry(self) -> list[Call]:
+    def ancestry(self) -> list[RecordedCall]:
         return [self, *(self.caller.ancestry if self.caller else ())]
 
 
 @dataclass
 class Recording:
-    calls: list[Call] = field(default_factory=list)
+    """What a test did with no sabotage, from which the search makes its guesses."""
+
+    calls: list[RecordedCall] = field(default_factory=list)
     # The times at which each assertion was first reached, and first passed.
     reached: dict[Key, int] = field(default_factory=dict)
     passed: dict[Key, int] = field(default_factory=dict)
     effects: dict[str, str] = field(default_factory=dict)
 
 
-class Recorder:
+class CallRecorder(TraceListener):
+    """Makes a `Recording`. Its clock only counts events, so that every run gives the same one."""
+
     def __init__(self, project: Project) -> None:
         self.recording = Recording()
         self._project = project
-        self._time = 0
+        self._clock = itertools.count(1)
         self._in_setup = True
         self._since: Key | None = None
         self._counts: Counter[str] = Counter()
         self._counts_since: Counter[str] = Counter()
-        self._open: dict[FrameType, Call] = {}
-
-    def _tick(self) -> int:
-        self._time += 1
-        return self._time
+        self._open: dict[FrameType, RecordedCall] = {}
 
     def test_began(self) -> None:
         self._in_setup, self._since = False, None
@@ -77,11 +81,11 @@ class Recorder:
         self._counts_since.clear()
 
     def reached(self, assertion: Assertion) -> None:
-        self.recording.reached.setdefault(assertion.key, self._tick())
+        self.recording.reached.setdefault(assertion.key, next(self._clock))
 
     def passed(self, assertion: Assertion) -> None:
         self._since = None if assertion.key in self.recording.passed else assertion.key
-        self.recording.passed.setdefault(assertion.key, self._tick())
+        self.recording.passed.setdefault(assertion.key, next(self._clock))
         self._counts_since.clear()
 
     def entered(self, frame: FrameType) -> Tracer | None:
@@ -92,7 +96,7 @@ class Recorder:
         self._counts_since[target] += 1
         calls = self.recording.calls
         if self._counts_since[target] > _MOST_ALIKE or len(calls) >= _MOST_CALLS:
-            return _ignore
+            return self._await_end  # so that a generator which goes on is not counted again
         calls.append(self._describe(target, frame))
         self._open[frame] = calls[-1]
         return self._await_end
@@ -119,7 +123,7 @@ class Recorder:
         """Whether the call has been counted already, where it entered the decorator."""
         return frame.f_code in codes[:-1] and self._project.is_under_test(file_of(frame))
 
-    def _describe(self, target: str, frame: FrameType) -> Call:
+    def _describe(self, target: str, frame: FrameType) -> RecordedCall:
         caller, lines = None, set()
         outer = frame.f_back
         while outer and not outer.f_code.co_name.startswith("pytest_"):
@@ -135,9 +139,9 @@ class Recorder:
             for name, value in arguments.items()
         )
         is_method = "." in frame.f_code.co_qualname and names[:1] == ["self"]
-        return Call(
+        return RecordedCall(
             target,
-            self._tick(),
+            next(self._clock),
             self._counts[target],
             self._counts_since[target],
             self._since,
@@ -150,12 +154,11 @@ class Recorder:
         )
 
     def _await_end(self, frame: FrameType, event: str, argument: Any) -> Tracer:
-        call = self._open.get(frame)
+        if (call := self._open.get(frame)) is None:
+            return self._await_end
         is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR
-        if call is None:
-            pass
-        elif event == "exception":
-            call.raised = f"{argument[0].__module__}.{argument[0].__qualname__}"
+        if event == "exception":
+            call.raised = argument[0] if argument[0].__module__ == "builtins" else Opaque.VALUE
         elif event == "return" and is_suspending(frame):
             if is_generator and len(call.returned) <= _MOST_ALIKE:
                 call.returned.append(capture(argument))
@@ -180,8 +183,3 @@ def _look_up(module: str, qualname: str) -> tuple[str | None, list[CodeType]]:
     except (CannotSabotage, ValueError):
         return None, []
     return dotted, [*dict.fromkeys(each.__code__ for each in layers if type(each) is FunctionType)]
-
-
-def _ignore(frame: FrameType, event: str, argument: Any) -> Tracer:
-    """Marks a frame as seen, so that a generator which goes on is not counted again."""
-    return _ignore

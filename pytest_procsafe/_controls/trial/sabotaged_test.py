@@ -8,15 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from types import FrameType
 
 from pytest_procsafe._controls.sabotages.kinds import Sabotage
 from pytest_procsafe._controls.sabotages.targets import CannotSabotage
 from pytest_procsafe._controls.source.assertions import Assertion, Key
 from pytest_procsafe._controls.source.project import Project
 from pytest_procsafe._controls.trial import effects, failures
-from pytest_procsafe._controls.trial.recording import Recorder
-from pytest_procsafe._controls.trial.tracing import Body, Listener, Stepper, Tracer
+from pytest_procsafe._controls.trial.recording import CallRecorder
+from pytest_procsafe._controls.trial.tracing import AssertionTracer, Body, TraceListener
 from pytest_procsafe._controls.trial.trial import End, Result, Trial
 
 
@@ -30,7 +29,7 @@ class Subject:
     repeats: bool
 
 
-class Stage(Listener):
+class Stage(TraceListener):
     def __init__(
         self,
         trial: Trial,
@@ -49,9 +48,11 @@ class Stage(Listener):
         self._problem = ""
         self._raised: list[BaseException] = []
         self._restarts = subject.repeats and bool(trial.after or getattr(sabotage, "call", None))
-        self.recorder = Recorder(project) if trial.recorded else None
+        self.recorder = CallRecorder(project) if trial.recorded else None
         followed = [a for a in subject.assertions if trial.followed or a.key == trial.after]
-        self._stepper = Stepper(subject.body, followed, self)
+        # A trial that is recorded has no sabotage to start.
+        self._listener = self.recorder or self
+        self._tracer = AssertionTracer(subject.body, followed, self._listener)
 
     def prepare(self, get_fixture: Callable[[str], object]) -> None:
         """Outside the test, where an asynchronous fixture can still be set up."""
@@ -77,15 +78,15 @@ class Stage(Listener):
         if self.trial.allowed is not None:
             effects.watch(directory, on_effect)
         if self.recorder:
-            self._stepper.start()  # fixtures call the project too
+            self._tracer.start()  # fixtures call the project too
 
     @contextmanager
     def calling(self) -> Iterator[None]:
         """Around the test's call. unittest's setUp is within it, so its body has to be awaited."""
         if self.trial.followed or (self._sabotage and self.trial.when == "call"):
-            self._stepper.start()
+            self._tracer.start()
         if self.subject.body is None:
-            self.test_began()
+            self._listener.test_began()
         try:
             yield
         finally:
@@ -93,27 +94,16 @@ class Stage(Listener):
 
     def finish(self) -> None:
         """Before any teardown, which must find things whole."""
-        self._stepper.stop()
+        self._tracer.stop()
         self._stop()
 
-    def entered(self, frame: FrameType) -> Tracer | None:
-        return self.recorder.entered(frame) if self.recorder else None
-
-    def reached(self, assertion: Assertion) -> None:
-        if self.recorder:
-            self.recorder.reached(assertion)
-
     def test_began(self) -> None:
-        if self.recorder:
-            self.recorder.test_began()
         if self._restarts and self.trial.when == "call":
             self._stop()
         if self.trial.after is None:
             self._start()
 
     def passed(self, assertion: Assertion) -> None:
-        if self.recorder:
-            self.recorder.passed(assertion)
         if assertion.key == self.trial.after:
             self._start()
 
@@ -124,7 +114,7 @@ class Stage(Listener):
         if self._undo is not None or self._sabotage is None:
             return
         if not (self._restarts or self.trial.followed):
-            self._stepper.stop()  # the test runs at its own speed from here
+            self._tracer.stop()  # the test runs at its own speed from here
         self._undo = ExitStack()
         self._started = True
         with self._blaming_the_sabotage():

@@ -20,7 +20,9 @@ Body = tuple[Path, int, str]
 Tracer = Callable[[FrameType, str, Any], Any]
 
 
-class Listener:
+class TraceListener:
+    """Hears from an `AssertionTracer`. Each method does nothing unless it is overridden."""
+
     def test_began(self) -> None:
         """Once for each Hypothesis example."""
 
@@ -36,9 +38,11 @@ class Listener:
         return None
 
 
-class Stepper:
+class AssertionTracer:
+    """Tells a listener when the test's body begins, and how it gets on with `assertions`."""
+
     def __init__(
-        self, test: Body | None, assertions: Sequence[Assertion], listener: Listener
+        self, test: Body | None, assertions: Sequence[Assertion], listener: TraceListener
     ) -> None:
         self._test = test
         self._listener = listener
