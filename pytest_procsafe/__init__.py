@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from pytest_procsafe._core import plain_imports
 from pytest_procsafe._core.verdict import (
     CouldNotGrade,
     Verdict,
@@ -36,6 +37,8 @@ __all__ = [
     "require",
     "sabotage",
 ]
+
+plain_imports.install()
 
 pytest_plugins = ["pytest_procsafe.plugin"]
 

@@ -4,6 +4,12 @@ pytest refuses one module under two names. This one is only ever `procsafe`, whi
 `pytest_procsafe` and `pytest_procsafe.plugin` free for `-p` and `pytest_plugins`.
 """
 
-from pytest_procsafe.plugin import pytest_addhooks
+import pytest
 
-__all__ = ["pytest_addhooks"]
+from pytest_procsafe import plugin
+
+
+def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
+    """Not by `pytest_plugins`: for each name there, pytest searches every installed package."""
+    if not pluginmanager.has_plugin(plugin.__name__):
+        pluginmanager.register(plugin, plugin.__name__)

@@ -49,7 +49,7 @@ def test_a_command_that_timed_out_has_not_passed(procs):
 
 @pytest.mark.positive_control(
     in_the_inner_run(
-        "pytest_procsafe._core.verdict.could_not_grade", "elif listeners:", "elif False:"
+        "pytest_procsafe._core.verdict.could_not_grade", "elif sessions:", "elif False:"
     )
 )
 def test_catching_could_not_grade_does_not_make_it_a_pass(suite):

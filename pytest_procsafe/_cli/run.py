@@ -45,7 +45,7 @@ def seconds(text: str) -> float:
 
 
 def handle(arguments: argparse.Namespace) -> NoReturn:
-    from pytest_procsafe._keeper import keeper, launch
+    from pytest_procsafe._keeper import launch
     from pytest_procsafe._system import subreaper
 
     command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
@@ -58,5 +58,4 @@ def handle(arguments: argparse.Namespace) -> NoReturn:
             from pytest_procsafe._scratch.scratch import owned_scratch
 
             os.environ["TMPDIR"] = str(scratch.enter_context(owned_scratch()))
-        notes = keeper.go_under_keeper(arguments.timeout, before_exit=scratch.close)
-        launch.become(command, notes)
+        launch.run_command(command, arguments.timeout, scratch)

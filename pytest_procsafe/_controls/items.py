@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import pytest
 
@@ -13,13 +13,17 @@ from pytest_procsafe._controls.catalog import Catalog
 from pytest_procsafe._controls.control import BadControl, Control, label
 from pytest_procsafe._controls.gate.table import without_case
 from pytest_procsafe._controls.judging import Judgement, judge
+from pytest_procsafe._controls.source.assertions import Key
 from pytest_procsafe._controls.source.naming import named_by
 from pytest_procsafe._controls.source.sources import MARKER
 from pytest_procsafe._controls.trial.trial import Trial
+from pytest_procsafe._core.printable import printable
 from pytest_procsafe._core.unpatched import time
 from pytest_procsafe._core.verdict import Verdict
-from pytest_procsafe._session import private, settings
-from pytest_procsafe._session.results import printable, set_could_not_grade, set_failed
+from pytest_procsafe._session import private
+from pytest_procsafe._session.plugin import start_grading
+from pytest_procsafe._session.report_data import set_could_not_grade, set_failed
+from pytest_procsafe._session.run_state import RUN
 
 if TYPE_CHECKING:
     from pytest_procsafe._controls.trial.fork_server import Nursery
@@ -34,6 +38,14 @@ class Declared:
     cases: list[int] = field(default_factory=list)
     control: Control | None = None
     fault: str = ""
+
+
+class ControlResult(NamedTuple):
+    control: str
+    verdict: Verdict | None
+    reason: str
+    fails: Key
+    shown: list[Key]
 
 
 class ControlItem(pytest.Item):
@@ -52,7 +64,7 @@ class ControlRun:
         self.session = session
         self.tests = list(items)
         self.catalog = Catalog(session.config, items)
-        self.timeout = settings.seconds(session.config, "procsafe_control_timeout")
+        self.timeout = session.config.stash[RUN].settings.control_timeout
         self._declared = self._read_markers()
         self.controls = [each for each in self._declared if each.control]
         # Called when the last test has run, while trials are still possible.
@@ -95,6 +107,8 @@ class ControlRun:
     def make_items(self, wanted: Sequence[Declared]) -> list[pytest.Item]:
         """For these controls, and in any run for the markers that are wrong."""
         self._needs_trials = bool(wanted)
+        if wanted or any(each.fault for each in self._declared):
+            start_grading(self.session.config)
         chosen = set(wanted)
         taken: Counter[str] = Counter()
         items: list[pytest.Item] = []
@@ -193,11 +207,11 @@ class ControlRun:
             report.outcome = "skipped"
             line = (item.location[1] or 0) + 1
             report.longrepr = str(item.path), line, printable(f"Skipped: {headline}")
-        vars(report)["procsafe_control"] = {
-            "fails": self.catalog.project.portable(control.fails.key),
-            "shown": [self.catalog.project.portable(key) for key in judgement.shown],
-            "reason": printable(headline),
-        }
+        portable = self.catalog.project.portable
+        shown = [portable(key) for key in judgement.shown]
+        fails, reason = portable(control.fails.key), printable(headline)
+        result = ControlResult(item.nodeid, judgement.verdict, reason, fails, shown)
+        self.session.config.stash[RUN].add(result)
 
 
 def _report(item: pytest.Item, when: Literal["setup", "call", "teardown"]) -> pytest.TestReport:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn, Protocol
+
+if TYPE_CHECKING:
+    import pytest
 
 
 class Verdict(enum.Enum):
@@ -31,6 +34,9 @@ class Verdict(enum.Enum):
         """Fail outranks could-not-grade, which outranks pass."""
         return max(verdicts, key=[Verdict.PASS, Verdict.COULD_NOT_GRADE, Verdict.FAIL].index)
 
+    def outranks(self, other: Verdict) -> bool:
+        return Verdict.worst(other, self) is not other
+
 
 class CouldNotGrade(Exception):
     """Raised by `could_not_grade`. Catching it does not take the verdict back."""
@@ -40,8 +46,19 @@ class CouldNotGrade(Exception):
         self.reason = reason
 
 
-# The last entry hears of each could-not-grade as it is raised; a nested pytest run adds its own.
-listeners: list[Callable[[CouldNotGrade], None]] = []
+class ActiveSession(Protocol):
+    """A run of pytest, as seen by code that also works outside one."""
+
+    config: pytest.Config
+
+    def hear(self, error: CouldNotGrade | AssertionError) -> None:
+        """Of a verdict, as it is raised."""
+
+    def start_grading(self) -> object: ...
+
+
+# The last is in charge: a test may run pytest inside its own process.
+sessions: list[ActiveSession] = []
 
 # A context variable, so that one thread's expectation cannot hide another thread's verdict.
 _expected: ContextVar[list[CouldNotGrade] | None] = ContextVar("expected", default=None)
@@ -54,8 +71,17 @@ def could_not_grade(reason: str) -> NoReturn:
     expected = _expected.get()
     if expected is not None:
         expected.append(error)
-    elif listeners:
-        listeners[-1](error)
+    elif sessions:
+        sessions[-1].hear(error)
+    raise error
+
+
+def fail(text: str) -> NoReturn:
+    """For our own checks, whose failure is a fail in every output, even from a teardown."""
+    __tracebackhide__ = True
+    error = AssertionError(text)
+    if sessions:
+        sessions[-1].hear(error)
     raise error
 
 
@@ -80,6 +106,6 @@ def expect_could_not_grade() -> Iterator[CouldNotGrade]:
     finally:
         _expected.reset(token)
     if not raised:
-        raise AssertionError("expected could-not-grade, but the block was graded")
+        fail("expected could-not-grade, but the block was graded")
     caught.reason = raised[0].reason
     caught.args = raised[0].args

@@ -6,37 +6,42 @@ import sys
 import threading
 from collections.abc import Callable
 
+from pytest_procsafe._core.scope import Scope
 from pytest_procsafe._core.unpatched import time
 from pytest_procsafe._guard.plugin import Guard
-from pytest_procsafe._keeper import cleanup as aftermath
-from pytest_procsafe._keeper.channel import Board
+from pytest_procsafe._report.run_report import Entry
+from pytest_procsafe._session.run_state import RunState
 
 
-def judge_the_run(guard: Guard) -> aftermath.Aftermath:
+def judge_the_run(run: RunState, guard: Guard) -> list[Entry]:
+    """Returns its leaks, which are now in the result but have not been told or stopped."""
     tracker = guard.tracker
     # The children of a `Procs` that nobody closed.
     for member in tracker.members(
-        lambda each: each.owner.scope == "procs" and each.born > guard.began
+        lambda each: each.owner.scope is Scope.PROCS and each.born > guard.first_mark
     ):
         if member.is_root and member.process.alive:
-            tracker.transfer(member.process, guard.run)
-    return aftermath.Aftermath(list(guard.judge.judge([guard.run], None).values()), [])
+            tracker.transfer(member.process, guard.the_run)
+    before = len(run.report.leaks)
+    guard.judge.judge([guard.the_run], None)
+    return [*run.report.leaks[before:]]
 
 
-def watch_the_last_join(guard: Guard, board: Board, grace: float) -> None:
+def watch_the_last_join(run: RunState, guard: Guard) -> None:
     """Python waits at exit for every multiprocessing child that is not daemonic, maybe for ever."""
-    util = sys.modules.get("multiprocessing.util")
-    if util is None:
+    util, keeper = sys.modules.get("multiprocessing.util"), run.keeper
+    if util is None or keeper is None:
         return
     about_to_join = threading.Event()
     children: Callable[[], list[object]] = sys.modules["multiprocessing"].active_children
 
     def watch() -> None:
         about_to_join.wait()
-        time.sleep(grace)
+        time.sleep(run.settings.grace)
         if children():
+            run.keeper = None  # it has had the final result, so these go as late ones
             # Told first: once they are stopped, the interpreter exits without us.
-            board.post("aftermath", judge_the_run(guard))
+            keeper.forward(judge_the_run(run, guard))
             guard.judge.stop_leaks()
 
     # Now, for a thread cannot be started once the interpreter is exiting.

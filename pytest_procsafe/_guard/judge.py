@@ -3,84 +3,101 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Literal
 
 import pytest
 
+from pytest_procsafe._core.scope import Scope
 from pytest_procsafe._core.verdict import Verdict
-from pytest_procsafe._guard.notes import LeakNotes
-from pytest_procsafe._guard.settings import GuardSettings
-from pytest_procsafe._keeper.channel import Board
+from pytest_procsafe._guard import known_leaks
+from pytest_procsafe._keeper.messages import Known
 from pytest_procsafe._report import leak_text
-from pytest_procsafe._session.results import results
+from pytest_procsafe._report.leak import Leak, LeakStatus, Zombie
+from pytest_procsafe._session import private
+from pytest_procsafe._session.plugin import start_grading
+from pytest_procsafe._session.report_data import set_failed
+from pytest_procsafe._session.run_state import RunState
 from pytest_procsafe._system import signals
 from pytest_procsafe._system.process import Process
-from pytest_procsafe._tracking import describe, pools, survivors
-from pytest_procsafe._tracking.describe import Described, Leak
+from pytest_procsafe._tracking import describe, multiprocessing, survivors
 from pytest_procsafe._tracking.owners import Member, Owner
 from pytest_procsafe._tracking.tracker import Tracker
 
 
-class LeakJudge:
-    def __init__(
-        self,
-        config: pytest.Config,
-        settings: GuardSettings,
-        tracker: Tracker,
-        board: Board | None,
-        notes: LeakNotes,
-    ) -> None:
-        self._config = config
-        self._settings = settings
-        self._tracker = tracker
-        self._board = board
-        self._notes = notes
-        self._unstopped: set[Owner] = set()
+class Judge:
+    """Turns an ended owner's survivors into a leak, fails its test, and stops them in due time."""
 
-    def judge(self, owners: list[Owner], item: pytest.Item | None) -> dict[Owner, Leak]:
-        grace = 0 if self._notes.interrupted else self._settings.grace
+    def __init__(self, run: RunState, tracker: Tracker) -> None:
+        self._run = run
+        self._tracker = tracker
+        self._root = str(run.config.rootpath)
+        self._unstopped: set[Owner] = set()
+        self._failing: list[Leak] = []  # of the test that is being torn down
+        run.config.pluginmanager.register(self, "procsafe-judge")
+
+    def judge(self, owners: list[Owner], item: pytest.Item | None) -> list[Owner]:
+        """Returns those that leaked."""
+        run = self._run
+        grace = 0 if run.interruption else run.settings.grace
         by_owner: dict[Owner, list[Member]] = defaultdict(list)
-        for member in survivors.after_grace(
-            self._tracker, lambda claim: claim.owner in owners, grace
-        ):
+        for member in survivors.after_grace(self._tracker, lambda c: c.owner in owners, grace):
             owner, process = member.claim.owner, member.process
             if process.alive:
                 by_owner[owner].append(member)
             elif member.is_root:
-                row = {"pid": process.pid, "command": describe.command_of(process)}
-                self._notes.zombies.append(row | {"test": owner.test, "fixture": owner.fixture})
+                command = describe.command_of(process)
+                run.add(Zombie(process.pid, command, owner.test, owner.fixture))
         self._unstopped.update(by_owner)
-        return {owner: self._leak(owner, members, item) for owner, members in by_owner.items()}
-
-    def give_workers_to(self, executors: dict[Owner, object], owners: list[Owner]) -> None:
-        """A fixture's executor starts its workers in whichever test first uses it."""
-        for fixture, executor in executors.items():
-            workers = pools.workers_of(executor)
-            for process, claim, _ in self._tracker.members(lambda claim: claim.owner in owners):
-                if process.pid in workers and claim.owner is not fixture:
-                    self._tracker.transfer(process, fixture)
+        for owner, members in by_owner.items():
+            run.add(leak := self._leak(owner, members, item))
+            if leak.failed_test:
+                self._failing.append(leak)
+                start_grading(run.config)
+        if run.settings.stop_at_once:
+            self.stop_leaks()
+        return list(by_owner)
 
     def _leak(self, owner: Owner, members: list[Member], item: pytest.Item | None) -> Leak:
-        status: Literal["fail", "warn", "known", "cut short"]
-        if self._notes.interrupted:
-            status = "cut short"
-        elif self._notes.excuse(owner, item, leaked=True):
-            status = "known"
+        settings = self._run.settings
+        excuses = known_leaks.excuses_for(owner, item, settings.known_leaks)
+        if self._run.interruption:
+            status = LeakStatus.CUT_SHORT
+        elif excuses:
+            status = LeakStatus.KNOWN
         else:
-            status = "warn" if self._settings.warn else "fail"
+            status = LeakStatus.WARN if settings.warn else LeakStatus.FAIL
         return Leak(
             scope=owner.scope,
             test=owner.test,
             fixture=owner.fixture,
-            processes=describe.members(members, str(self._config.rootpath)),
+            processes=describe.members(members, self._root),
             status=status,
-            grace=self._settings.grace,
-            stopped=self._settings.stop_at_once or owner.scope == "run",
+            grace=settings.grace,
+            stopped=settings.stop_at_once or owner.scope is Scope.RUN,
+            excuses=excuses,
+            rerun=self._tests_of(owner) if status is LeakStatus.FAIL else (),
         )
 
-    def describe_live(self, owner: Owner) -> list[Described]:
+    def _tests_of(self, owner: Owner) -> tuple[str, ...]:
+        if owner.scope is Scope.FUNCTION:
+            return (owner.node,)
+        items = getattr(private.session_of(self._run.config), "items", [])
+        below = [each for each in items if owner.node in {n.nodeid for n in each.listchain()}]
+        # A fixture that `getfixturevalue` asks for is on no test's list.
+        users = [each for each in below if owner.fixture in getattr(each, "fixturenames", ())]
+        return tuple(each.nodeid for each in users or below)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_procsafe_report_ready(self, report: pytest.TestReport) -> None:
+        if report.when == "teardown":
+            leaks, self._failing = self._failing, []
+            if leaks and not report.failed:
+                set_failed(report, "\n\n".join(map(leak_text.render, leaks)), is_leak=True)
+
+    def tell_keeper_of(self, owner: Owner) -> None:
+        """Only we know their lines, and only we can call the redaction hooks."""
         members = survivors.now(self._tracker, lambda claim: claim.owner is owner)
-        return describe.members(members, str(self._config.rootpath))
+        assert self._run.keeper
+        self._run.keeper.send(Known(describe.members(members, self._root), is_reported=False))
 
     def _leaked(self) -> list[Process]:
         members = survivors.now(self._tracker, lambda claim: claim.owner in self._unstopped)
@@ -89,10 +106,10 @@ class LeakJudge:
     def stop_leaks(self) -> None:
         if not self._unstopped:
             return
-        pools.shut_down_pools_of(self._leaked())
-        if stuck := signals.stop(self._leaked):
-            text = leak_text.unstoppable(describe.processes(stuck, {}))
-            results(self._config).add_finding("stopping", Verdict.COULD_NOT_GRADE, text)
-            if self._board:
-                self._board.post("blamed", [process.identity for process in stuck])
+        multiprocessing.shut_down_pools_of(self._leaked())
+        if stuck := describe.processes(signals.stop(self._leaked), {}):
+            text = leak_text.unstoppable(stuck)
+            self._run.add_finding("stopping", Verdict.COULD_NOT_GRADE, text)
+            if self._run.keeper:
+                self._run.keeper.send(Known(stuck, is_reported=True))
         self._unstopped.clear()

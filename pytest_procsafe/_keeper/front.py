@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn
 
 from pytest_procsafe._core.unpatched import os, signal, time
+from pytest_procsafe._core.verdict import Verdict
+from pytest_procsafe._keeper.keeper import KeeperLink
 from pytest_procsafe._system import signals
 
 # timeout(1) signals the pid and then the group, and bare pytest would feel that as one signal.
@@ -56,8 +56,9 @@ class _Witness:
         os.close(self._answers)
 
 
-def stand_in(keeper: int, requests: int, result: int, before_exit: Callable[[], None]) -> NoReturn:
-    """Every signal is blocked on entry. `requests` goes to the keeper, `result` comes from it."""
+def stand_in(link: KeeperLink) -> int:
+    """Until the keeper has ended. Returns the run's return code. To be called `undisturbed`."""
+    keeper, requests, result = link
     witness = _Witness()
     job_control = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
     # These must stop us as they stop the tests, for the shell watches us.
@@ -82,8 +83,7 @@ def stand_in(keeper: int, requests: int, result: int, before_exit: Callable[[], 
             os.write(requests, bytes([number, to_group]))
     witness.dismiss()
     if returncode := os.read(result, 16):
-        before_exit()
-        signals.exit_as(int(returncode))
+        return int(returncode)
     with suppress(OSError):
         os.write(2, b"procsafe: could-not-grade: the keeper died; processes may be left running\n")
-    signals.exit_as(os.waitstatus_to_exitcode(status) or 2)
+    return os.waitstatus_to_exitcode(status) or Verdict.COULD_NOT_GRADE.exit_code

@@ -10,26 +10,25 @@ answer its waitpid().
 
 from __future__ import annotations
 
-import sys
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
-from typing import NoReturn
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple, NoReturn
 
 from pytest_procsafe._core.unpatched import os, signal, time
-from pytest_procsafe._keeper import channel as board
-from pytest_procsafe._keeper import front
 from pytest_procsafe._system import signals, subreaper, tree
 from pytest_procsafe._system.process import Process
 
 
 class Keeper:
-    """To be made in the keeper's process, with every signal blocked."""
+    """Reaps whatever ends below it, passes signals on to the runner, and lists what is left."""
 
-    def __init__(self, runner: int, group: int) -> None:
+    def __init__(self, runner: int, group: int, requests: int) -> None:
         self.runner = runner
         self._group = group
+        self._requests = requests
         self.returncode: int | None = None
+        self.timed_out = False
 
     def _reap(self) -> bool:
         """Whether any child is left."""
@@ -41,24 +40,25 @@ class Keeper:
             return False
         return True
 
-    def wait(self, requests: int, timeout: float | None) -> bool:
-        """Until the runner ends, passing on the signals that are asked for. False on timeout."""
+    def wait(self, timeout: float | None) -> None:
+        """Until the runner ends, passing on the signals that are asked for."""
         woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
         deadline = None if timeout is None else time.monotonic() + timeout
+        requests = self._requests
         watched = [woken, requests]
         while self._reap() and self.returncode is None:
             left = None if deadline is None else deadline - time.monotonic()
             if left is not None and left <= 0:
-                return False
+                self.timed_out = True
+                return
             ready = tree.readable(watched, left)
             if woken in ready:
                 os.read(woken, 4096)
             if requests in ready and not self._serve(os.read(requests, 2)):
                 watched.remove(requests)
-        return True
 
     def _serve(self, request: bytes) -> bool:
         if not request:  # the front was killed, and so would the runner have been
@@ -89,21 +89,51 @@ class Keeper:
         return []
 
 
-def fork_runner(requests: int, result: int, keep: Callable[[Keeper], bytes]) -> None:
-    """Turn this process into a keeper, and return in its runner. Every signal must be blocked.
+class KeeperLink(NamedTuple):
+    """A keeper, as its parent sees it."""
 
-    The keeper writes what `keep` returns to `result`, and exits.
+    pid: int
+    requests: int  # takes a signal's number and whether it went to the group; closing it kills
+    result: int  # gives what `keep` returned
+
+
+@contextmanager
+def undisturbed() -> Iterator[None]:
+    """With every signal blocked, as a keeper needs from its first moment."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    # An inherited "ignore" would make the kernel throw exit statuses away.
+    on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGCHLD, on_child or signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def fork_keeper(keep: Callable[[Keeper], bytes]) -> KeeperLink | None:
+    """Fork a keeper, which forks a runner and calls `keep`. In the runner, this returns None.
+
+    To be called `undisturbed`.
     """
+    requests, send_request = os.pipe()
+    result, send_result = os.pipe()
+    if keeper := os.fork():
+        os.close(requests)
+        os.close(send_result)
+        return KeeperLink(keeper, send_request, result)
+    os.close(send_request)
+    os.close(result)
     subreaper.become_one()
     group = os.getpgrp()
     held, release = os.pipe()
     if runner := os.fork():
-        _keep(Keeper(runner, group), release, result, keep)
-    for descriptor in (requests, result, release):
+        _keep(Keeper(runner, group, requests), release, send_result, keep)
+    for descriptor in (requests, send_result, release):
         os.close(descriptor)
     subreaper.die_with_parent()
     os.read(held, 1)  # start nothing while a KILL to the group could still take the keeper
     os.close(held)
+    return None
 
 
 def _keep(keeper: Keeper, release: int, result: int, keep: Callable[[Keeper], bytes]) -> NoReturn:
@@ -121,45 +151,3 @@ def _keep(keeper: Keeper, release: int, result: int, keep: Callable[[Keeper], by
         signals.stop(keeper.remaining)
     finally:
         signals.exit_now(0)
-
-
-def go_under_keeper(
-    timeout: float | None = None,
-    upper: board.Board | None = None,
-    before_exit: Callable[[], None] = lambda: None,
-) -> board.Board:
-    """Split into front, keeper and runner, and return in the runner.
-
-    When the runner has ended or time is up, the keeper sees to the `aftermath`. The front then
-    calls `before_exit`, and exits. `upper` is for an xdist worker: its controller's board.
-    """
-    for stream in (sys.stdout, sys.stderr):
-        if stream:
-            stream.flush()
-    notes = board.Board.create()
-    requests, send_request = os.pipe()
-    result, send_result = os.pipe()
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    # An inherited "ignore" would make the kernel throw exit statuses away.
-    on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    if keeper := os.fork():
-        os.close(requests)
-        os.close(send_result)
-        front.stand_in(keeper, send_request, result, before_exit)
-    os.close(send_request)
-    os.close(result)
-    notes.belongs_to_this_process()
-
-    def keep(keeper: Keeper) -> bytes:
-        from pytest_procsafe._keeper import (
-            cleanup as aftermath,  # now, so the runner need not wait for it
-        )
-
-        timed_out = not keeper.wait(requests, timeout)
-        return b"%d" % aftermath.conclude(keeper, notes, timed_out, upper)
-
-    fork_runner(requests, send_result, keep)
-    board.inherited = notes
-    signal.signal(signal.SIGCHLD, on_child or signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    return notes

@@ -1,23 +1,63 @@
-"""Runs another program under a keeper: the command of `procsafe run`, or an xdist worker."""
+"""Puts pytest, an xdist worker or the command of `procsafe run` under a keeper."""
 
 from __future__ import annotations
 
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import NoReturn
 
-from pytest_procsafe._core.redact import command_line
 from pytest_procsafe._core.unpatched import os, signal
 from pytest_procsafe._core.verdict import Verdict
-from pytest_procsafe._keeper import channel as board
-from pytest_procsafe._keeper import keeper
+from pytest_procsafe._keeper import channel, front
+from pytest_procsafe._keeper.channel import Channel
+from pytest_procsafe._keeper.keeper import Keeper, fork_keeper, undisturbed
+from pytest_procsafe._keeper.messages import WorkerStarted
 from pytest_procsafe._system import signals, table, tree
 
 
-def become(argv: Sequence[str], notes: board.Board) -> NoReturn:
+def _split(conclude: Callable[[Keeper, Channel], int], resources: ExitStack) -> Channel:
+    """Become a front, a keeper and a runner, and return in the runner.
+
+    `resources` are closed when the keeper has concluded. Each `conclude` imports what it needs
+    only in the keeper, so that the runner need not wait for that.
+    """
+    for stream in (sys.stdout, sys.stderr):
+        if stream:
+            stream.flush()
+    made = Channel.create()
+    with undisturbed():
+        if link := fork_keeper(lambda keeper: b"%d" % conclude(keeper, made)):
+            with resources:
+                returncode = front.stand_in(link)
+            signals.exit_as(returncode)
+    made.leads_to(os.getppid())
+    channel.inherited = made
+    return made
+
+
+def go_under_keeper() -> None:
+    def conclude(keeper: Keeper, to_keeper: Channel) -> int:
+        from pytest_procsafe._keeper import conclusion
+
+        return conclusion.of_pytest(keeper, to_keeper)
+
+    _split(conclude, ExitStack())
+
+
+def run_command(argv: Sequence[str], timeout: float | None, resources: ExitStack) -> NoReturn:
+    def conclude(keeper: Keeper, to_keeper: Channel) -> int:
+        from pytest_procsafe._keeper import conclusion
+
+        return conclusion.of_command(keeper, to_keeper, timeout)
+
+    _become(argv, _split(conclude, resources))
+
+
+def _become(argv: Sequence[str], to_keeper: Channel) -> NoReturn:
     """Replace the runner with `argv`, and tell it where its keeper is."""
-    os.environ[board.VARIABLE] = notes.address
+    os.environ[channel.VARIABLE] = to_keeper.address
     # In the C locale, Python has changed this one for itself.
     os.environ.pop("LC_CTYPE", None)
     if (original := table.environ(os.getpid()).get("LC_CTYPE")) is not None:
@@ -27,14 +67,16 @@ def become(argv: Sequence[str], notes: board.Board) -> NoReturn:
     try:
         os.execvp(argv[0], list(argv))
     except (OSError, ValueError) as error:
+        from pytest_procsafe._core.redact import command_line
+
         cause = error.strerror if isinstance(error, OSError) else error
         text = f"procsafe: could-not-grade: cannot start {command_line(argv[:1])}: {cause}\n"
         os.write(2, text.encode())
     signals.exit_now(Verdict.COULD_NOT_GRADE.exit_code)
 
 
-def worker_interpreter(python: str | None, controller: board.Board) -> str:
-    """What execnet should run in place of `python`. A worker cannot fork a keeper of its own."""
+def worker_interpreter(python: str | None, controller: Channel) -> str:
+    """What execnet should run in place of `python`."""
     home = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
     code = f"import sys; sys.path.append({home!r}); import {__name__} as m; m.run_worker()"
     # -S spares it site-packages' start-up hooks, such as coverage's.
@@ -43,10 +85,18 @@ def worker_interpreter(python: str | None, controller: board.Board) -> str:
 
 
 def run_worker() -> NoReturn:
+    """A worker cannot fork a keeper of its own, for execnet has started a thread by then."""
     address, *argv = sys.argv[1:]
-    controller = board.Board.open(address)
-    front = tree.look(os.getpid())
-    notes = keeper.go_under_keeper(upper=controller)
-    if controller:
-        controller.post("worker", [front, tree.look(notes.keeper)])
-    become(argv, notes)
+    controller = Channel.open(address)
+
+    def conclude(keeper: Keeper, to_keeper: Channel) -> int:
+        from pytest_procsafe._keeper import conclusion
+
+        return conclusion.of_worker(keeper, to_keeper, controller)
+
+    its_front = tree.look(os.getpid())
+    to_keeper = _split(conclude, ExitStack())
+    its_keeper = tree.look(to_keeper.keeper)
+    if controller and its_front and its_keeper:
+        controller.send(WorkerStarted(its_front, its_keeper))
+    _become(argv, to_keeper)

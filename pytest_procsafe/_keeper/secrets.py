@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 
 from pytest_procsafe._core import redact
 from pytest_procsafe._core.unpatched import os
-from pytest_procsafe._keeper import channel as board
+from pytest_procsafe._keeper import channel
+from pytest_procsafe._keeper.messages import Secret
 
 
 def keep_secret(value: str | bytes) -> None:
@@ -15,14 +15,20 @@ def keep_secret(value: str | bytes) -> None:
     secret = os.fsdecode(value)
     if secret and secret not in redact.kept_secrets:
         redact.kept_secrets.add(secret)
-        _tell_keeper("secret", secret)
+        _tell_keeper(Secret(secret))
 
 
-def add_filter(apply: Callable[[str], str]) -> None:
+def add_filter(hook: Callable[..., object]) -> None:
+    """For good: the run's own leaks are described after pytest has cleaned up."""
+
+    def apply(text: str) -> str:
+        result = hook(text)
+        return text if result is None else str(result)
+
     redact.filters.append(apply)
-    _tell_keeper("redact hook", True)
+    _tell_keeper(Secret(None))
 
 
-def _tell_keeper(kind: str, value: object) -> None:
-    if sys.platform == "linux" and (notes := board.nearest()):
-        notes.post(kind, value)
+def _tell_keeper(secret: Secret) -> None:
+    if keeper := channel.nearest():
+        keeper.send(secret)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pytest_procsafe._core.unpatched import signal
-from pytest_procsafe._core.verdict import could_not_grade
+from pytest_procsafe._core.verdict import could_not_grade, fail
 from pytest_procsafe._procs.starting import Started
 from pytest_procsafe._report import leak_text
 from pytest_procsafe._system import signals, tree, waiting
@@ -38,7 +38,7 @@ def assert_untouched(started: Started, site: Site | None) -> None:
 
 def _fail(started: Started, site: Site | None, fate: str) -> None:
     __tracebackhide__ = True
-    raise AssertionError(
+    fail(
         f"the bystander {started.transcript.command()} (pid {started.leader.pid}) {fate}: "
         "something signalled a process that it had not started"
         + (f"\n  started at {site[0]}:{site[1]}" if site else "")

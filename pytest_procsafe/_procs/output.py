@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import threading
-from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
@@ -147,18 +146,3 @@ class Transcript:
             if size
             else "It printed nothing."
         )
-
-
-# Of the children of every open `Procs`; and of those that have finished during the current test.
-running: set[Transcript] = set()
-finished: deque[Transcript] = deque(maxlen=20)
-
-
-def transcripts() -> list[tuple[str, str]]:
-    """A file name and the redacted output of each child that the current test could use."""
-    return sorted((each.file_name(), each.text()) for each in [*running, *finished])
-
-
-def finish(transcript: Transcript) -> None:
-    running.discard(transcript)
-    finished.append(transcript)

@@ -7,12 +7,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Self, Unpack
 
+from pytest_procsafe._core.scope import Scope
 from pytest_procsafe._core.unpatched import os, signal
-from pytest_procsafe._core.verdict import CouldNotGrade, could_not_grade
-from pytest_procsafe._keeper import channel as board
-from pytest_procsafe._procs import bystanders, output, readiness, running
+from pytest_procsafe._core.verdict import CouldNotGrade, could_not_grade, fail
+from pytest_procsafe._keeper import channel
+from pytest_procsafe._procs import bystanders, readiness, running
 from pytest_procsafe._procs.child import Child
 from pytest_procsafe._procs.starting import Argv, Path, SpawnOptions, Started, checked
+from pytest_procsafe._procs.transcripts import Transcripts
 from pytest_procsafe._report import leak_text
 from pytest_procsafe._system import table, waiting
 from pytest_procsafe._system.process import Process
@@ -35,7 +37,8 @@ class Procs:
         if reason := table.unusable():
             could_not_grade(reason)
         self._grace = grace
-        self._tracker = shared_tracker(board.nearest_keeper)
+        self._tracker = shared_tracker(channel.nearest_keeper)
+        self._transcripts = Transcripts.of_this_session()
         self._children: list[Child] = []
         self._closed = False
         self._opened = self._tracker.open_epoch()
@@ -103,8 +106,8 @@ class Procs:
         started.outputs[0].awaited = ready_output
         child = Child(started, stop_signal, stop_timeout)
         self._children.append(child)
-        output.running.add(started.transcript)
-        self._closing += [partial(output.finish, started.transcript), child.stop]
+        self._transcripts.running.add(started.transcript)
+        self._closing += [partial(self._transcripts.finish, started.transcript), child.stop]
         child._await_ready(checks, daemonizes, timeout)
         return child
 
@@ -119,7 +122,9 @@ class Procs:
         """Run a command to its end. What it leaves running is listed and stopped."""
         __tracebackhide__ = True
         self._check_open()
-        return running.run(self._tracker, argv, spawn_options, input, timeout, self._grace)
+        return running.run(
+            self._tracker, argv, spawn_options, input, timeout, self._grace, self._transcripts
+        )
 
     def make_orphan(self, argv: Argv, **spawn_options: Unpack[SpawnOptions]) -> Child:
         """Start a real orphan: its spawner has exited by the time this returns."""
@@ -159,7 +164,7 @@ class Procs:
         )
 
     def _unowned(self, claim: Claim) -> bool:
-        return self._born_since(claim) and not claim.pinned and claim.owner.scope != "procs"
+        return self._born_since(claim) and not claim.pinned and claim.owner.scope is not Scope.PROCS
 
     def assert_no_leaks(self) -> None:
         """Nothing born since this opened still runs, but for what a `Procs` started."""
@@ -168,7 +173,7 @@ class Procs:
         found = survivors.after_grace(self._tracker, self._unowned, self._grace)
         if left := describe.members(found, os.getcwd()):
             headline = f"{leak_text.count(left)} still running after {self._grace:g} s"
-            raise AssertionError(f"{headline}\n\n{leak_text.listing(left)}")
+            fail(f"{headline}\n\n{leak_text.listing(left)}")
 
     def assert_no_zombies(self) -> None:
         """Nothing born since this opened has exited without being waited for."""
@@ -183,7 +188,7 @@ class Procs:
         if not waiting.poll(lambda: not zombies(), self._grace) and (found := zombies()):
             left = describe.processes(found, {})
             headline = f"{leak_text.count(left)} exited, but nobody waited"
-            raise AssertionError(f"{headline}\n\n{leak_text.listing(left)}")
+            fail(f"{headline}\n\n{leak_text.listing(left)}")
 
     def _as_recorded(self, process: ProcessLike) -> ProcessLike:
         """A bare pid that is a child's stands for that child, whoever has the pid by now."""
@@ -195,9 +200,7 @@ class Procs:
         __tracebackhide__ = True
         found = resolve(self._as_recorded(process))
         if found is None or not found.alive:
-            raise AssertionError(
-                f"process {pid_of(process)} {'has exited' if found else 'is gone'}"
-            )
+            fail(f"process {pid_of(process)} {'has exited' if found else 'is gone'}")
 
     def assert_gone(self, process: ProcessLike, within: float | None = None) -> None:
         """It ends within so many seconds (by default, the grace). A zombie has ended."""
@@ -206,7 +209,7 @@ class Procs:
         found = resolve(self._as_recorded(process))
         if found and not waiting.wait_gone([found], within):
             listing = leak_text.listing(describe.processes([found], {}))
-            raise AssertionError(f"process {found.pid} still runs after {within:g} s\n\n{listing}")
+            fail(f"process {found.pid} still runs after {within:g} s\n\n{listing}")
 
     def assert_orphaned(self, process: ProcessLike) -> None:
         __tracebackhide__ = True
@@ -214,7 +217,7 @@ class Procs:
         # Its spawner may be on its way out.
         if not waiting.poll(lambda: orphans.is_orphan(process), self._grace):
             self.assert_alive(process)
-            raise AssertionError(f"process {pid_of(process)} is no orphan: its spawner is alive")
+            fail(f"process {pid_of(process)} is no orphan: its spawner is alive")
 
     def orphans(self) -> list[Process]:
         """The live orphans born since this opened."""

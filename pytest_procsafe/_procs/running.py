@@ -7,15 +7,16 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pytest_procsafe._core.unpatched import os, time
-from pytest_procsafe._core.verdict import Verdict, could_not_grade
+from pytest_procsafe._core.unpatched import time
+from pytest_procsafe._core.verdict import Verdict, could_not_grade, fail
 from pytest_procsafe._procs import output
 from pytest_procsafe._procs.starting import Argv, SpawnOptions, Started
+from pytest_procsafe._procs.transcripts import Transcripts
 from pytest_procsafe._report import leak_text
-from pytest_procsafe._system import tree, waiting
+from pytest_procsafe._report.leak import Description
+from pytest_procsafe._system import waiting
 from pytest_procsafe._system.process import Identity
 from pytest_procsafe._tracking import describe, survivors
-from pytest_procsafe._tracking.describe import Described
 from pytest_procsafe._tracking.tracker import Tracker
 
 
@@ -47,7 +48,7 @@ class Result:
         """Make the command's verdict the test's."""
         __tracebackhide__ = True
         if self.verdict is Verdict.FAIL:
-            raise AssertionError(f"{self.reason}\n{self._transcript.tail()}")
+            fail(f"{self.reason}\n{self._transcript.tail()}")
         if self.verdict is Verdict.COULD_NOT_GRADE:
             could_not_grade(f"{self.reason}\n{self._transcript.tail()}")
 
@@ -59,6 +60,7 @@ def run(
     input: str | bytes | None,
     timeout: float | None,
     grace: float,
+    transcripts: Transcripts,
 ) -> Result:
     __tracebackhide__ = True
     with ExitStack() as files:
@@ -72,7 +74,7 @@ def run(
         timed_out = not _read_until_exit(started, timeout)
         left = [] if timed_out else _survivors(started, grace)
     finally:
-        output.finish(started.transcript)
+        transcripts.finish(started.transcript)
         started.stop_tree()
 
     returncode = started.returncode
@@ -84,7 +86,7 @@ def run(
     else:
         verdict = Verdict.PASS if returncode == 0 and not timed_out else Verdict.COULD_NOT_GRADE
     stdout, stderr = (each.text() for each in started.outputs)
-    leaked = [Leaked(each["pid"], each["command"], (each["pid"], each["start"])) for each in left]
+    leaked = [Leaked(each.pid, each.command, (each.pid, each.start)) for each in left]
     return Result(
         returncode, stdout, stderr, timed_out, leaked, verdict, ending, started.transcript
     )
@@ -93,26 +95,17 @@ def run(
 def _read_until_exit(started: Started, timeout: float | None) -> bool:
     """Until the child's exit, not the pipes' end: a daemon may hold those for ever."""
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-    pidfd = tree.open_pidfd(started.leader.pid)
-    try:
+    with waiting.exit_of(started.leader) as wait:
         while not started.has_ended():
-            left = deadline - time.monotonic()
-            if left <= 0:
+            if (left := deadline - time.monotonic()) <= 0:
                 return False
             pipes = {each.reader: each for each in started.outputs if not each.ended}
-            if pidfd is None:
-                ready = tree.readable(pipes, min(left, waiting.POLL_SECONDS))
-            else:
-                ready = tree.readable([pidfd, *pipes], left)
-            for reader in pipes.keys() & ready:
+            for reader in pipes.keys() & wait(left, pipes):
                 pipes[reader].drain()
-        return True
-    finally:
-        if pidfd is not None:
-            os.close(pidfd)
+    return True
 
 
-def _survivors(started: Started, grace: float) -> list[Described]:
+def _survivors(started: Started, grace: float) -> list[Description]:
     if started.was_childless() or not started.members():
         return []
     for each in started.outputs:

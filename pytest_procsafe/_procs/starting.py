@@ -8,6 +8,7 @@ from os import PathLike
 from typing import IO, Any, TypedDict
 
 from pytest_procsafe._core import redact
+from pytest_procsafe._core.scope import Scope
 from pytest_procsafe._core.unpatched import os, subprocess
 from pytest_procsafe._core.verdict import could_not_grade
 from pytest_procsafe._procs.output import Output, Transcript
@@ -79,7 +80,7 @@ class Started:
     ) -> None:
         __tracebackhide__ = True
         self.tracker = tracker
-        self.owner = Owner("procs")
+        self.owner = Owner(Scope.PROCS)
         self.owner.width = tracker.current.width  # for an orphan that proves nothing
         self.ended = False
         self.returncode: int | None = None  # it stays None if the status was lost

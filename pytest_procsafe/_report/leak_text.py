@@ -8,24 +8,31 @@ from collections import Counter
 from contextlib import suppress
 
 from pytest_procsafe._core.redact import escape
-from pytest_procsafe._tracking.describe import SHOWN, Described, Leak
+from pytest_procsafe._core.scope import Scope
+from pytest_procsafe._core.test_ids import parse_id
+from pytest_procsafe._report.leak import SHOWN, Description, Leak, LeakStatus
 
 DEFAULT_WIDTH = 100
 _PROSE_WIDTH = 80
 _COMMAND_LINES = 3
 
-_FIXES = {
-    "test": "Stop {them} in the test, or start {them} with procs.spawn(); "
-    "if a wider fixture owns {them}, call hand_over().",
-    "fixture": "Stop {them} in the fixture's teardown, or start {them} with a Procs; "
-    "if a wider fixture owns {them}, call hand_over().",
-    "command": "Have the command stop {them} before it exits.",
-    "run": "Stop {them} before the run ends; if {they_are} meant to go on, "
-    "list {them} in procsafe_may_outlive.",
-}
+
+def _fix(leak: Leak) -> str:
+    if leak.scope is Scope.COMMAND:
+        return "Have the command stop {them} before it exits."
+    if leak.scope is Scope.RUN:
+        return (
+            "Stop {them} before the run ends; if {they_are} meant to go on, "
+            "list {them} in procsafe_may_outlive."
+        )
+    where, how = ("fixture's teardown", "a Procs") if leak.fixture else ("test", "procs.spawn()")
+    return (
+        f"Stop {{them}} in the {where}, or start {{them}} with {how}; "
+        "if a wider fixture owns {them}, call hand_over()."
+    )
 
 
-def count(processes: list[Described]) -> str:
+def count(processes: list[Description]) -> str:
     return "1 process" if len(processes) == 1 else f"{len(processes):,} processes"
 
 
@@ -40,45 +47,44 @@ def ending(returncode: int | None) -> str:
 
 
 def owner(leak: Leak) -> str:
-    if leak["fixture"] and leak["test"]:
-        return escape(f"fixture {leak['fixture']} of {leak['test']}")
-    if leak["fixture"]:
-        return escape(f"the {leak['scope']}-scoped fixture {leak['fixture']}")
-    if leak["test"] and leak["scope"] != "function":
-        return escape(f"the {leak['scope']} of {leak['test']}")
-    return escape(leak["test"] or f"the {leak['scope']}")
+    if leak.fixture and leak.test:
+        return escape(f"fixture {leak.fixture} of {leak.test}")
+    if leak.fixture:
+        return escape(f"the {leak.scope}-scoped fixture {leak.fixture}")
+    if leak.test and leak.scope is not Scope.FUNCTION:
+        return escape(f"the {leak.scope} of {leak.test}")
+    return escape(leak.test or f"the {leak.scope}")
 
 
 def title(leak: Leak) -> str:
-    word = "LEFT RUNNING" if leak["status"] == "cut short" else "LEAK"
-    if leak["scope"] == "function" and leak["test"]:
-        return escape(f"{word} in {leak['test'].partition('::')[2] or leak['test']}")
-    return escape(f"{word} in {'fixture ' + leak['fixture'] if leak['fixture'] else owner(leak)}")
+    word = "LEFT RUNNING" if leak.status is LeakStatus.CUT_SHORT else "LEAK"
+    if leak.scope is Scope.FUNCTION and leak.test:
+        return escape(f"{word} in {''.join(parse_id(leak.test)[1:]) or leak.test}")
+    return escape(f"{word} in {'fixture ' + leak.fixture if leak.fixture else owner(leak)}")
 
 
 def headline(leak: Leak) -> str:
-    if leak["status"] == "cut short":
-        return f"{count(leak['processes'])} still ran when {owner(leak)} was cut short"
-    return f"{count(leak['processes'])} outlived {owner(leak)} by more than {leak['grace']:g} s"
+    if leak.status is LeakStatus.CUT_SHORT:
+        return f"{count(leak.processes)} still ran when {owner(leak)} was cut short"
+    return f"{count(leak.processes)} outlived {owner(leak)} by more than {leak.grace:g} s"
 
 
 def render(leak: Leak, terminal_width: int | None = None) -> str:
     width = terminal_width or DEFAULT_WIDTH
-    processes = leak["processes"]
+    processes = leak.processes
     one = len(processes) == 1
     they, them, they_are = ("It", "it", "it is") if one else ("They", "them", "they are")
-    if leak["stopped"]:
+    if leak.stopped:
         advice = f"{they} {'has' if one else 'have'} been stopped."
     else:
         advice = f"{they} will be stopped when the run ends."
-    if leak["status"] != "cut short":
-        kind = "fixture" if leak["fixture"] else "test" if leak["test"] else leak["scope"]
-        advice += " " + _FIXES[kind].format(them=them, they_are=they_are)
+    if leak.status is not LeakStatus.CUT_SHORT:
+        advice += " " + _fix(leak).format(them=them, they_are=they_are)
     first = headline(leak)  # whole in files, where it is read as the summary
     if terminal_width:
         first = textwrap.fill(first, width, break_long_words=False, break_on_hyphens=False)
     paragraphs = [first, listing(processes, width)]
-    if guessed := [str(process["pid"]) for process in processes[:SHOWN] if process["guessed"]]:
+    if guessed := [str(process.pid) for process in processes[:SHOWN] if process.guessed]:
         paragraphs.append(
             _prose(
                 f"Nothing proves whose orphan {', '.join(guessed)} is, so it is put down to the "
@@ -89,33 +95,33 @@ def render(leak: Leak, terminal_width: int | None = None) -> str:
     return "\n\n".join([*paragraphs, _prose(advice, width)])
 
 
-def unstoppable(processes: list[Described], width: int = DEFAULT_WIDTH) -> str:
+def unstoppable(processes: list[Description], width: int = DEFAULT_WIDTH) -> str:
     cause = "not ours to signal, or stuck in the kernel"
     return f"{count(processes)} could not be stopped: {cause}\n\n{listing(processes, width)}"
 
 
-def listing(processes: list[Described], width: int = DEFAULT_WIDTH) -> str:
+def listing(processes: list[Description], width: int = DEFAULT_WIDTH) -> str:
     """The trees, and the lines that started them."""
     shown, rest = processes[:SHOWN], processes[SHOWN:]
-    heads = [f"  {_branch(shown, index)}{each['pid']}  " for index, each in enumerate(shown)]
-    column = max(len(head + each["command"]) for head, each in zip(heads, shown, strict=True)) + 4
+    heads = [f"  {_branch(shown, index)}{each.pid}  " for index, each in enumerate(shown)]
+    column = max(len(head + each.command) for head, each in zip(heads, shown, strict=True)) + 4
     side_by_side = column + max(len(_details(each)) for each in shown) <= width
     lines = []
     for head, process in zip(heads, shown, strict=True):
         if side_by_side:
-            lines.append((head + process["command"]).ljust(column) + _details(process))
+            lines.append((head + process.command).ljust(column) + _details(process))
         else:
             indent = " " * len(head)
-            lines += _wrap(process["command"], width, head, indent)
+            lines += _wrap(process.command, width, head, indent)
             lines += _wrap(f"({_details(process)})", width, indent, indent)
     if rest:
         lines.append(f"  and {len(rest):,} more:")
-        commonest = Counter(process["command"] for process in rest).most_common()
+        commonest = Counter(process.command for process in rest).most_common()
         for command, times in commonest[:3]:
             lines += _wrap(command, width, f"    {times:,} of  ", " " * 8)
         if others := sum(times for _, times in commonest[3:]):
             lines.append(f"    {others:,} others")
-    sites = {each["started_at"]: each["source"] for each in shown if each["started_at"]}
+    sites = {each.started_at: each.source for each in shown if each.started_at}
     if sites:
         lines.append("")
     for place, source in sites.items():
@@ -127,24 +133,24 @@ def listing(processes: list[Described], width: int = DEFAULT_WIDTH) -> str:
     return "\n".join(lines)
 
 
-def _branch(processes: list[Described], index: int) -> str:
+def _branch(processes: list[Description], index: int) -> str:
     def continues(depth: int) -> bool:
-        later = (each["depth"] for each in processes[index + 1 :] if each["depth"] <= depth)
+        later = (each.depth for each in processes[index + 1 :] if each.depth <= depth)
         return next(later, -1) == depth
 
-    depth = processes[index]["depth"]
+    depth = processes[index].depth
     trunks = "".join("│  " if continues(level) else "   " for level in range(1, depth))
     return trunks + ("├─ " if continues(depth) else "└─ ") if depth else ""
 
 
-def _details(process: Described) -> str:
-    details = ["orphan"] if process["orphan"] else []
-    details += ["a fork of the test process"] if process["fork"] else []
-    details.append(process["state"])
-    if process["age"] is not None:
-        details.append(f"{process['age']:.1f} s old")
-    if process["ports"]:
-        details.append("listening on " + " ".join(f":{port}" for port in process["ports"][:8]))
+def _details(process: Description) -> str:
+    details = ["orphan"] if process.orphan else []
+    details += ["a fork of the test process"] if process.fork else []
+    details.append(process.state)
+    if process.age is not None:
+        details.append(f"{process.age:.1f} s old")
+    if process.ports:
+        details.append("listening on " + " ".join(f":{port}" for port in process.ports[:8]))
     return ", ".join(details)
 
 

@@ -1,15 +1,29 @@
-"""The JSON report's file. It is replaced whole, so a reader never sees half of one."""
+"""The run's one result. The exit code, the terminal, JSON and JUnit are all made from it."""
 
 from __future__ import annotations
 
-import json
-import os
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from pytest_procsafe._core.verdict import Verdict
+from pytest_procsafe._report.leak import Leak, LeakStatus, Zombie
 
-FORMAT = 1
+THE_RUN = "the run"
+
+_ENDINGS = {
+    1: (Verdict.FAIL, "a plugin failed it, as a threshold for coverage does"),
+    2: (Verdict.COULD_NOT_GRADE, "it was interrupted"),
+    3: (Verdict.COULD_NOT_GRADE, "pytest had an internal error"),
+    4: (Verdict.COULD_NOT_GRADE, "pytest was used wrongly"),
+    5: (Verdict.COULD_NOT_GRADE, "no test was collected"),
+    6: (Verdict.FAIL, "it raised too many warnings"),
+}
+
+
+class GradedTest(NamedTuple):
+    test: str  # or a module that could not be collected
+    verdict: Verdict | None  # None for a skip
+    reason: str | None
 
 
 class Finding(NamedTuple):
@@ -18,29 +32,100 @@ class Finding(NamedTuple):
     title: str
     verdict: Verdict
     text: str
-
-    def row(self) -> dict[str, str]:
-        return {"title": self.title, "verdict": self.verdict.value, "reason": self.text}
+    shown: bool = False  # its feature prints it in the terminal, in a form of its own
 
 
-def write(path: str, verdict: Verdict, sections: Mapping[str, Any]) -> None:
-    report: dict[str, Any] = {"format": FORMAT, "verdict": None, "backend": None}
-    report |= {name: [] for name in ("tests", "leaks", "zombies", "assertions", "findings")}
-    report |= {**sections, "verdict": verdict.value}
-    path = os.path.realpath(path)
-    if os.path.exists(path) and not os.path.isfile(path):
-        raise OSError(f"{path} is not a regular file")
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    draft = f"{path}.{os.getpid()}.draft"
-    with open(draft, "w", encoding="ascii") as file:
-        file.write(json.dumps(report, indent=1) + "\n")
-    os.replace(draft, path)
+Entry = GradedTest | Finding | Leak | Zombie
 
 
-def amend(path: str, findings: list[Finding], leaks: Iterable[Mapping[str, Any]]) -> None:
-    with open(path, encoding="ascii") as file:
-        report = json.load(file)
-    report["leaks"] += leaks
-    report["findings"] += [finding.row() for finding in findings]
-    verdicts = [finding.verdict for finding in findings]
-    write(path, Verdict.worst(Verdict(report["verdict"]), *verdicts), report)
+class ReportFiles(NamedTuple):
+    """Where the result is to be written."""
+
+    json: str | None = None
+    junit: str | None = None
+    pytest_wrote_junit: bool = False
+
+    @property
+    def any(self) -> bool:
+        return bool(self.json or self.junit)
+
+
+class RunReport:
+    """Gathers entries, and decides the verdict and the exit code.
+
+    The process that runs pytest keeps one. Its keeper builds another from the same entries, so
+    that it can add to the result, or finish it if pytest dies.
+    """
+
+    def __init__(self, could_not_grade_exit: int = Verdict.COULD_NOT_GRADE.exit_code) -> None:
+        self.could_not_grade_exit = could_not_grade_exit
+        self.backend: str | None = None
+        self.tests: dict[str, GradedTest] = {}
+        self.leaks: list[Leak] = []
+        self.zombies: list[Zombie] = []
+        self.assertions: list[dict[str, object]] = []  # the gate's rows
+        # How pytest or the command ended, unless the entries account for that.
+        self.returncode = 0
+        self.only_listed = False  # as by --collect-only, which exits 0 but has measured nothing
+        self._findings: dict[Finding, None] = {}  # each xdist worker may find the same
+
+    @classmethod
+    def of(cls, entries: Iterable[Entry], returncode: int = 0) -> RunReport:
+        report = cls()
+        report.returncode = returncode
+        for entry in entries:
+            report.add(entry)
+        return report
+
+    def add(self, entry: Entry) -> None:
+        match entry:
+            case GradedTest():
+                self._grade(entry)
+            case Finding():
+                self._findings[entry] = None
+            case Zombie():
+                self.zombies.append(entry)
+            case Leak():
+                self._add_leak(entry)
+
+    def _grade(self, now: GradedTest) -> None:
+        """A test's verdict never improves."""
+        before = self.tests[now.test].verdict if now.test in self.tests else None
+        if before is None or (now.verdict is not None and now.verdict.outranks(before)):
+            self.tests[now.test] = now
+
+    def _add_leak(self, leak: Leak) -> None:
+        from pytest_procsafe._report import leak_text
+
+        self.leaks.append(leak)
+        if leak.failed_test:
+            self.add(GradedTest(leak.failed_test, Verdict.FAIL, leak_text.headline(leak)))
+        elif leak.status is LeakStatus.FAIL:
+            self.add(Finding(leak_text.title(leak), Verdict.FAIL, leak_text.render(leak), True))
+
+    def end_with(self, returncode: int) -> None:
+        """pytest's exit status, which the entries so far do not account for."""
+        unknown = Verdict.COULD_NOT_GRADE, f"it ended with status {returncode}"
+        ending = Finding(THE_RUN, *_ENDINGS.get(returncode, unknown))
+        if returncode and ending.verdict.outranks(self._verdict_of_entries()):
+            self.add(ending)
+        self.returncode = returncode or self.returncode
+
+    def _verdict_of_entries(self) -> Verdict:
+        verdicts = {each.verdict for each in self.tests.values()}
+        verdicts.update(each.verdict for each in self._findings)
+        return Verdict.worst(Verdict.PASS, *(each for each in verdicts if each is not None))
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [*self._findings]
+
+    @property
+    def verdict(self) -> Verdict:
+        at_best = Verdict.COULD_NOT_GRADE if self.only_listed else Verdict.PASS
+        return Verdict.worst(at_best, self._verdict_of_entries())
+
+    def exit_code(self) -> int:
+        verdict = self._verdict_of_entries()
+        is_ungraded = verdict is Verdict.COULD_NOT_GRADE
+        return self.returncode or (self.could_not_grade_exit if is_ungraded else verdict.exit_code)

@@ -5,60 +5,52 @@ from __future__ import annotations
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pytest
 
 from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._files import require_posix
-from pytest_procsafe._session import settings
-from pytest_procsafe._session.results import results
+from pytest_procsafe._session.plugin import start_grading
+from pytest_procsafe._session.run_state import RUN, Role, RunState
 
 if TYPE_CHECKING:
     from pytest_procsafe._files.owned import Owned
+    from pytest_procsafe._procs.output import Transcript
     from pytest_procsafe._scratch.attempt import Attempt, Transcripts
     from pytest_procsafe._scratch.evidence import Run
 
 EVIDENCE: pytest.StashKey[Evidence] = pytest.StashKey()
-_SETTING = "procsafe_artifacts"
-# If nothing has imported it, no child was started.
-_OUTPUT = "pytest_procsafe._procs.output"
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addini(
-        _SETTING,
-        "where evidence is kept, relative to the rootdir (default: .procsafe/artifacts)",
-        default=".procsafe/artifacts",
-    )
+class _Paths(NamedTuple):
+    """A worker's test has these, and the controller keeps them should the worker die."""
+
+    test: str
+    paths: list[str | None]
 
 
-def pytest_configure(config: pytest.Config) -> None:
-    named = settings.read(config, _SETTING)
-    if not isinstance(named, str) or not named or "\0" in named:
-        settings.refuse(_SETTING, "the path of a directory", named)
-    home = os.path.realpath(os.path.join(config.rootpath, os.path.expanduser(named)))
-    evidence = config.stash[EVIDENCE] = Evidence(config, home)
+class _Kept(NamedTuple):
+    is_of_a_failure: bool
+    notes: list[str]
+
+
+def configure(config: pytest.Config) -> None:
+    evidence = config.stash[EVIDENCE] = Evidence(config.stash[RUN])
     config.pluginmanager.register(evidence, "procsafe-evidence")
 
 
 class Evidence:
     """Under xdist the workers keep the files, and the controller finishes the run and prunes."""
 
-    def __init__(self, config: pytest.Config, home: str) -> None:
-        workerinput = getattr(config, "workerinput", None)
-        self._results = results(config)
-        self.home = home
-        self._name: str | None = (workerinput or {}).get("procsafe_run")
-        self._is_worker = workerinput is not None
-        self._pid = os.getpid()
+    def __init__(self, state: RunState) -> None:
+        self._state = state
+        self.home = state.settings.artifacts
+        self._name: str | None = getattr(state.config, "workerinput", {}).get("procsafe_run")
         self._spares: list[Owned] = []
         self._run: Run | None = None
         self._attempts: dict[str, Attempt] = {}
-        self._paths_at_worker: dict[object, list[str | None] | None] = {}
         self._not_passing: str | None = None
-        self._any_failure_kept = False
-        self._notes: list[str] = []
 
     def attempt_at(self, test: str) -> Attempt:
         __tracebackhide__ = True
@@ -67,7 +59,8 @@ class Evidence:
             from pytest_procsafe._scratch.attempt import Attempt
 
             # A process forked to run one test never gets to the session's end.
-            spares = self._spares if self._pid == os.getpid() else None
+            spares = self._spares if self._state.role is not Role.FORK else None
+            start_grading(self._state.config)
             self._attempts[test] = Attempt(test, self._this_run(), spares)
         return self._attempts[test]
 
@@ -104,63 +97,60 @@ class Evidence:
         if report.failed:
             self._note_failure(report)
         if report.when == "teardown":
-            self._end_attempt(report)
-        elif self._is_worker and (attempt := self._attempts.get(report.nodeid)):
-            vars(report)["procsafe_paths"] = attempt.paths()
+            self._end_attempt(report.nodeid, passed=self._not_passing != report.nodeid)
+            self._not_passing = None
+        elif self._state.role is Role.WORKER and (attempt := self._attempts.get(report.nodeid)):
+            self._state.add(_Paths(report.nodeid, attempt.paths()))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_handlecrashitem(self, report: pytest.TestReport) -> None:
         """The controller does for the test what its dead worker would have done."""
-        if paths := self._paths_at_worker.pop(vars(report)["node"], None):
+        if paths := dict(self._state.notes(_Paths)).get(report.nodeid):
             self.attempt_at(report.nodeid).take_over(paths)
             self._note_failure(report)
-            self._end_attempt(report)
+            self._end_attempt(report.nodeid, passed=False)
 
-    def _end_attempt(self, report: pytest.TestReport) -> None:
-        passed, self._not_passing = self._not_passing != report.nodeid, None
-        if attempt := self._attempts.pop(report.nodeid, None):
-            notes = attempt.end(passed, [] if passed else _transcripts())
+    def _end_attempt(self, test: str, passed: bool) -> None:
+        if attempt := self._attempts.pop(test, None):
+            notes = attempt.end(passed, [] if passed else self._transcripts())
             if notes or attempt.directory:
-                kept = bool(attempt.directory and not passed)
-                vars(report)["procsafe_evidence"] = {"failure_kept": kept, "notes": notes}
+                self._state.add(_Kept(bool(attempt.directory and not passed), notes))
 
     def _note_failure(self, report: pytest.TestReport) -> None:
-        if self._results.silent:
-            return
+        from pytest_procsafe._session.report_data import add_remark
+
         self._not_passing = report.nodeid
-        output = sys.modules.get(_OUTPUT)
-        has_output = bool(output and (output.running or output.finished))
-        if has_output or report.nodeid in self._attempts:
-            _say(report, self.attempt_at(report.nodeid).promise(has_output))
+        has_output = bool(self._children())
+        has_any = has_output or report.nodeid in self._attempts
+        if has_any and (line := self.attempt_at(report.nodeid).promise(has_output)):
+            add_remark(report, line)
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        # A subtest's report comes only this way, and its test's own may well pass.
-        if report.failed and hasattr(report, "context"):
-            self._note_failure(report)
-        if worker := vars(report).get("node"):
-            self._paths_at_worker[worker] = vars(report).get("procsafe_paths")
-        if (said := vars(report).get("procsafe_evidence")) and not self._is_worker:
-            self._any_failure_kept |= said["failure_kept"]
-            self._notes += said["notes"]
-            # A worker's lock ends with the worker, and another run may be about to prune.
-            with suppress(OSError):
-                if self._run_exists():
-                    self._this_run().open()
+    def _children(self) -> list[Transcript]:
+        from pytest_procsafe._procs.transcripts import PLUGIN_NAME
 
-    @pytest.hookimpl(trylast=True)
-    def pytest_sessionfinish(self) -> None:
-        if self._results.silent or self._pid != os.getpid():
+        transcripts: Any = self._state.config.pluginmanager.get_plugin(PLUGIN_NAME)
+        return transcripts.in_use() if transcripts else []
+
+    def _transcripts(self) -> Transcripts:
+        return sorted((each.file_name(), each.text()) for each in self._children())
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self) -> None:
+        """A worker's lock ends with the worker, and another run may be about to prune."""
+        with suppress(OSError):
+            if self._run_exists():
+                self._this_run().open()
+
+    def pytest_procsafe_session_over(self) -> None:
+        if self._state.role not in (Role.MAIN, Role.WORKER):
             return
         # These were interrupted. Their fixtures have just been torn down, without a report.
-        while self._attempts:
-            attempt = self._attempts.popitem()[1]
-            self._notes += attempt.end(False, _transcripts())
-            self._any_failure_kept |= attempt.directory is not None
+        for test in [*self._attempts]:
+            self._end_attempt(test, passed=False)
         for spare in self._spares:
             with suppress(OSError):
                 spare.remove()
-        if not self._is_worker and os.access(self.home, os.W_OK):
+        if self._state.role is Role.MAIN and os.access(self.home, os.W_OK):
             # Whatever goes wrong here, a later run prunes again.
             with suppress(OSError):
                 self._finish_and_prune()
@@ -175,10 +165,11 @@ class Evidence:
     def pytest_terminal_summary(
         self, terminalreporter: pytest.TerminalReporter, exitstatus: int
     ) -> None:
-        lines = self._notes
+        kept = self._state.notes(_Kept)
+        lines = [line for each in kept for line in each.notes]
         # An interrupted worker sends no report that could tell of what it kept.
         interrupted = exitstatus == pytest.ExitCode.INTERRUPTED and self._name is not None
-        if (self._any_failure_kept or interrupted) and self._run_exists():
+        if (any(each.is_of_a_failure for each in kept) or interrupted) and self._run_exists():
             lines = [_escape(f"this run's evidence is in {self._run_path()}"), *lines]
         for line in lines:
             terminalreporter.write_line(f"procsafe: {line}")
@@ -188,23 +179,7 @@ class Evidence:
             self._run.close()
 
 
-def _transcripts() -> Transcripts:
-    output = sys.modules.get(_OUTPUT)
-    return output.transcripts() if output else []
-
-
 def _escape(text: str) -> str:
     from pytest_procsafe._core.redact import escape
 
     return escape(text)
-
-
-def _say(report: pytest.TestReport, line: str | None) -> None:
-    """In the message itself where possible: --show-capture hides a report's sections."""
-    if line is None:
-        return
-    vars(report)["procsafe_evidence_line"] = line  # a leak's message is printed from its parts
-    if add_section := getattr(report.longrepr, "addsection", None):
-        add_section("procsafe", line)
-    else:
-        report.longrepr = f"{report.longrepr}\n\n{line}"

@@ -11,10 +11,9 @@ from contextlib import suppress
 
 import pytest
 
+from pytest_procsafe._core import frames
 from pytest_procsafe._core.verdict import CouldNotGrade
 from pytest_procsafe._session import private
-
-_NOT_THE_USERS = ("pytest_procsafe", "_pytest", "pluggy", "contextlib")
 
 
 def reasons_in(error: BaseException | None) -> list[str]:
@@ -60,7 +59,7 @@ def users_line(error: CouldNotGrade) -> str:
     """The innermost one that the error passed through."""
     where = ""
     for frame, line in traceback.walk_tb(error.__traceback__):
-        package = frame.f_globals.get("__name__", "").partition(".")[0]
-        if package not in _NOT_THE_USERS and not frame.f_locals.get("__tracebackhide__"):
-            where = f"{frame.f_code.co_filename}:{line}"
+        file, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
+        if not frames.runs_the_tests(file, module) and not frame.f_locals.get("__tracebackhide__"):
+            where = f"{file}:{line}"
     return where

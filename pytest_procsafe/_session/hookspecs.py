@@ -1,4 +1,4 @@
-"""The hooks that a conftest.py or another plugin may implement."""
+"""The two hooks that users may implement, and three by which our features join the session."""
 
 from __future__ import annotations
 
@@ -17,4 +17,14 @@ def pytest_procsafe_redact(text: str) -> str | None:
 
 @pytest.hookspec
 def pytest_procsafe_report_ready(item: pytest.Item, report: pytest.TestReport) -> None:
-    """A phase's report has its final verdict and is about to be logged. Not a public hook."""
+    """Not public. A report is about to be logged. Called only after `start_grading`."""
+
+
+@pytest.hookspec
+def pytest_procsafe_session_over(session: pytest.Session) -> None:
+    """Not public. Every fixture has been torn down: the last moment to add to the result."""
+
+
+@pytest.hookspec
+def pytest_procsafe_summary(terminal: pytest.TerminalReporter) -> None:
+    """Not public. As `pytest_terminal_summary`, which pytest 8 leaves out under --no-summary."""

@@ -11,8 +11,9 @@ from typing import Any
 
 import pluggy
 import pytest
+from _pytest.junitxml import xml_key
 from _pytest.python import path_matches_patterns
-from _pytest.runner import runtestprotocol
+from _pytest.runner import pytest_runtest_call, runtestprotocol
 
 
 def started_from_command_line() -> bool:
@@ -25,6 +26,51 @@ def started_from_command_line() -> bool:
             return True
         frame = frame.f_back
     return False
+
+
+def session_of(config: pytest.Config) -> Any:
+    """None before there is one. It is made before any hook is given it."""
+    return config.pluginmanager.get_plugin("session")
+
+
+def is_within_the_call_of(item: pytest.Item) -> bool:
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    code = pytest_runtest_call.__code__
+    return any(frame.f_code is code and frame.f_locals["item"] is item for frame in frames)
+
+
+def add_to_last_failed(config: pytest.Config, tests: list[str]) -> None:
+    """After the session, when pytest has stored its own."""
+    if tests and (cache := getattr(config, "cache", None)):
+        key = "cache/lastfailed"
+        cache.set(key, cache.get(key, {}) | dict.fromkeys(tests, True))
+
+
+def is_subtest(report: object) -> bool:
+    return hasattr(report, "context")
+
+
+def xdist_reached_maxfail(config: pytest.Config) -> bool:
+    """It calls that an interruption."""
+    distributor = config.pluginmanager.get_plugin("dsession")
+    return distributor is not None and 0 < (distributor.maxfail or 0) <= distributor.countfailures
+
+
+class JUnitCases:
+    """The test behind each case of pytest's JUnit file. A case's name may have been changed."""
+
+    def __init__(self, cases: list[Any]) -> None:
+        self._cases = cases
+        self.ids: list[str] = []
+
+    @classmethod
+    def of(cls, config: pytest.Config) -> JUnitCases | None:
+        writer = config.stash.get(xml_key, None)
+        return cls(writer.node_reporters_ordered) if writer else None
+
+    def note(self, test: str) -> None:
+        """Just after one of its reports has been logged."""
+        self.ids += [test] * (len(self._cases) - len(self.ids))
 
 
 def terminal_width(terminal: pytest.TerminalReporter) -> int:

@@ -1,39 +1,169 @@
-"""Reads `procsafe_*` settings, and refuses a bad value by its key."""
+"""Every option and setting: declared, read and checked once."""
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+import argparse
+import os
+from typing import Any, NamedTuple, NoReturn
 
 import pytest
+
+
+class Settings(NamedTuple):
+    could_not_grade_exit: int
+    artifacts: str
+    # The guard
+    backend: str
+    warn: bool
+    grace: float
+    stop_at_once: bool
+    known_leaks: frozenset[str]
+    may_outlive: tuple[str, ...]
+    # Controls
+    controls: bool
+    gate: str | None
+    suggest: bool
+    control_timeout: float
+    gate_paths: list[str]
+    suggest_targets: list[str]
+
+
+def declare(parser: pytest.Parser) -> None:
+    option, setting = parser.getgroup("procsafe").addoption, parser.addini
+    option(
+        "--procsafe-report", metavar="FILE", help="Write the verdicts and leaks to FILE, as JSON."
+    )
+    option(
+        "--procsafe-leaks",
+        choices=("fail", "warn"),
+        help="With -p procsafe: whether a leaked process fails its test (default: fail).",
+    )
+    option("--procsafe-controls", action="store_true", help="Run every positive control.")
+    option(
+        "--procsafe-gate",
+        metavar="REF",
+        help="Require each assertion that is new since the merge base with REF to be shown "
+        "failing by a control. `all` in place of REF: every assertion.",
+    )
+    option(
+        "--procsafe-suggest",
+        action="store_true",
+        help="With --procsafe-gate: search for a control for each assertion that has none.",
+    )
+    setting(
+        "procsafe_could_not_grade_exit",
+        "The exit code when something could not be graded and nothing failed (default: 2).",
+        type="int",
+        default=2,
+    )
+    setting(
+        "procsafe_artifacts",
+        "Where evidence is kept, relative to the rootdir (default: .procsafe/artifacts).",
+        default=".procsafe/artifacts",
+    )
+    setting("procsafe_leaks", "What a leak does: fail (default) or warn.", default="fail")
+    setting(
+        "procsafe_grace",
+        "Seconds that a process may outlast its owner (default: 0.5).",
+        type="float",
+        default=0.5,
+    )
+    setting(
+        "procsafe_stop",
+        "When a leak is stopped: at the end of the run (default) or of the test.",
+        default="run",
+    )
+    setting(
+        "procsafe_backend",
+        "How orphans are found: auto (default), keeper or portable.",
+        default="auto",
+    )
+    setting(
+        "procsafe_known_leaks",
+        "Test ids and fixture names whose leaks are listed, but fail nothing.",
+        type="linelist",
+    )
+    setting(
+        "procsafe_may_outlive",
+        "Globs for the command lines of processes that are meant to outlive the run.",
+        type="linelist",
+    )
+    setting(
+        "procsafe_control_timeout",
+        "Seconds after which one run of a control's test counts as hung (default: 60).",
+        type="float",
+        default=60.0,
+    )
+    setting("procsafe_gate_paths", "The directories that the gate covers (default: all).", "args")
+    setting(
+        "procsafe_suggest_targets",
+        "The functions that --procsafe-suggest may break in tests which spawn, signal, connect "
+        "or write, as dotted names or globs. Without them it leaves such tests alone.",
+        type="args",
+    )
+
+
+def read(config: pytest.Config, options: argparse.Namespace) -> Settings:
+    leaks = _choice(config, "procsafe_leaks", "fail", "warn")
+    settings = Settings(
+        could_not_grade_exit=_value(config, "procsafe_could_not_grade_exit"),
+        artifacts=_directory(config, "procsafe_artifacts"),
+        backend=_choice(config, "procsafe_backend", "auto", "keeper", "portable"),
+        warn=(options.procsafe_leaks or leaks) == "warn",
+        grace=_seconds(config, "procsafe_grace"),
+        stop_at_once=_choice(config, "procsafe_stop", "run", "test") == "test",
+        known_leaks=frozenset(_strings(config, "procsafe_known_leaks")),
+        may_outlive=tuple(_strings(config, "procsafe_may_outlive")),
+        controls=options.procsafe_controls,
+        gate=options.procsafe_gate,
+        suggest=options.procsafe_suggest,
+        control_timeout=_seconds(config, "procsafe_control_timeout"),
+        gate_paths=_strings(config, "procsafe_gate_paths"),
+        suggest_targets=_strings(config, "procsafe_suggest_targets"),
+    )
+    if not 2 <= settings.could_not_grade_exit <= 255:
+        refuse("procsafe_could_not_grade_exit", "from 2 to 255", settings.could_not_grade_exit)
+    if not settings.control_timeout:
+        refuse("procsafe_control_timeout", "more than 0 seconds", 0)
+    if settings.suggest and settings.gate is None:
+        raise pytest.UsageError("--procsafe-suggest needs --procsafe-gate=REF, or =all")
+    return settings
 
 
 def refuse(key: str, expected: str, found: object) -> NoReturn:
     raise pytest.UsageError(f"{key} must be {expected}, not {found!r}")
 
 
-def read(config: pytest.Config, key: str) -> Any:
+def _value(config: pytest.Config, key: str) -> Any:
     try:
         return config.getini(key)
     except (TypeError, ValueError, pytest.UsageError) as error:
         raise pytest.UsageError(f"{key}: {error}") from None
 
 
-def choice(config: pytest.Config, key: str, *choices: str) -> str:
-    value: str = read(config, key)
+def _choice(config: pytest.Config, key: str, *choices: str) -> str:
+    value: str = _value(config, key)
     if value not in choices:
         refuse(key, " or ".join(choices), value)
     return value
 
 
-def seconds(config: pytest.Config, key: str) -> float:
-    value: float = read(config, key)
+def _seconds(config: pytest.Config, key: str) -> float:
+    value: float = _value(config, key)
     if not 0 <= value < float("inf"):
         refuse(key, "a number of seconds, 0 or more", value)
     return value
 
 
-def lines(config: pytest.Config, key: str) -> list[str]:
-    value: list[str] = read(config, key)
+def _strings(config: pytest.Config, key: str) -> list[str]:
+    value: list[str] = _value(config, key)
     if not all(isinstance(entry, str) for entry in value):
         refuse(key, "a list of strings", value)
     return value
+
+
+def _directory(config: pytest.Config, key: str) -> str:
+    value = _value(config, key)
+    if not isinstance(value, str) or not value or "\0" in value:
+        refuse(key, "the path of a directory", value)
+    return os.path.realpath(os.path.join(config.rootpath, os.path.expanduser(value)))

@@ -1,107 +1,128 @@
-"""Shows could-not-grade, and the findings that belong to no test, in the terminal."""
+"""Shows the run's result in the terminal: our letters, our sections, and the counts."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 
 import pytest
 
 from pytest_procsafe._core.verdict import Verdict
-from pytest_procsafe._report.run_report import Finding
 from pytest_procsafe._session import private
-from pytest_procsafe._session.results import Report, reason_of, results, verdict_of
+from pytest_procsafe._session.grading import UNGRADED
+from pytest_procsafe._session.report_data import data_of, reason_of, verdict_of
+from pytest_procsafe._session.results import tests_to_present
+from pytest_procsafe._session.run_state import Report, RunState
 
-CATEGORY = Verdict.COULD_NOT_GRADE.value
-_WORD = "COULD-NOT-GRADE"
-_HELD = pytest.StashKey[tuple[list[Report], list[Report]]]()
-
-Status = tuple[str, str, tuple[str, dict[str, bool]]]
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_report_teststatus(report: Report) -> Status | None:
-    if report.outcome == "failed":
-        if hasattr(report, "procsafe_reason"):
-            return CATEGORY, "?", (_WORD, {"yellow": True})
-        if hasattr(report, "procsafe_leaked"):
-            return "failed", "L", ("LEAK", {"red": True})
-    return None
+_OUTCOMES = ("passed", "xfailed", "xpassed", "skipped", "failed", "error", UNGRADED)
 
 
-@pytest.hookimpl(wrapper=True, tryfirst=True)
-def pytest_terminal_summary(
-    terminalreporter: pytest.TerminalReporter, config: pytest.Config
-) -> Generator[None]:
-    """Around pytest's own sections, which must not print what we print, but must count it."""
-    terminal = terminalreporter
-    findings = [_as_report(finding) for finding in results(config).findings]
-    ungraded = [*terminal.stats.pop(CATEGORY, []), *_take(terminal, "error", "procsafe_reason")]
-    ungraded += [report for report in findings if verdict_of(report) is not Verdict.FAIL]
-    config.stash[_HELD] = ungraded, _take(terminal, "failed", "procsafe_leaked")
-    try:
-        return (yield)
-    finally:
-        # pytest would list these as paths.
-        failed = [report for report in findings if verdict_of(report) is Verdict.FAIL]
-        _list_in_short_summary(terminal, failed + ungraded)
-        if failed:
-            terminal.stats.setdefault("failed", []).extend(failed)
-            private.recolour(terminal)
+def show(run: RunState) -> None:
+    """To be called just before pytest's summary."""
+    terminal = run.config.pluginmanager.get_plugin("terminalreporter")
+    if terminal and terminal.no_summary:
+        Terminal(run).stand_in_for_the_summary(terminal)
+    elif terminal:
+        run.config.pluginmanager.register(Terminal(run), "procsafe-terminal")
 
 
-def _take(terminal: pytest.TerminalReporter, category: str, attribute: str) -> list[Report]:
-    reports = terminal.stats.get(category, [])
-    taken = [report for report in reports if hasattr(report, attribute)]
-    if taken:
-        _keep(terminal, category, [each for each in reports if not hasattr(each, attribute)])
-    return taken
+class Terminal:
+    """pytest counts phases. We count each test that did not pass once, under its verdict."""
+
+    def __init__(self, run: RunState) -> None:
+        self._run = run
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_terminal_summary")
+    def pytest_terminal_summary_around(
+        self, terminalreporter: pytest.TerminalReporter
+    ) -> Generator[None]:
+        """Around pytest's own sections, which must not print what we print."""
+        terminal = terminalreporter
+        _drop(terminal, lambda each: data_of(each).is_leak or _is_ungraded_by_us(each))
+        try:
+            return (yield)
+        finally:
+            self._end_short_summary(terminal)
+            self._count_findings(terminal)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        self._explain(terminalreporter)
+        self._count_tests(terminalreporter)
+
+    def stand_in_for_the_summary(self, terminal: pytest.TerminalReporter) -> None:
+        """Under --no-summary, which is about pytest's own sections."""
+        terminal.line("")
+        self._explain(terminal)
+        self._count_tests(terminal)
+        self._count_findings(terminal)
+
+    def _explain(self, terminal: pytest.TerminalReporter) -> None:
+        run = self._run
+        ungraded = [each for each in run.logged if _is_ungraded_by_us(each)]
+        for title, verdict, text, shown in run.report.findings:
+            if verdict is Verdict.COULD_NOT_GRADE:
+                ungraded.append(_stand_in(title, text))
+            elif not shown:
+                terminal.write_sep("_", title, red=True, bold=True)
+                terminal.write_line(text)
+        if ungraded and run.config.option.tbstyle != "no":
+            _explain_ungraded(terminal, ungraded)
+        run.config.hook.pytest_procsafe_summary(terminal=terminal)
+
+    def _count_tests(self, terminal: pytest.TerminalReporter) -> None:
+        verdicts = tests_to_present(self._run)
+        telling: dict[str, Report] = {}
+        for report in self._run.logged:
+            is_its_own = report.failed and not private.is_subtest(report)
+            if is_its_own and verdict_of(report) is verdicts.get(report.nodeid):
+                telling.setdefault(report.nodeid, report)
+        _drop(terminal, lambda each: each.nodeid in verdicts and not private.is_subtest(each))
+        for test, verdict in verdicts.items():
+            report = telling.get(test) or _stand_in(test, self._run.report.tests[test].reason)
+            _count(terminal, verdict, report)
+
+    def _count_findings(self, terminal: pytest.TerminalReporter) -> None:
+        """Last, for pytest's short summary would list their titles as paths."""
+        for finding in self._run.report.findings:
+            _count(terminal, finding.verdict, _stand_in(finding.title, finding.text))
+        private.recolour(terminal)
+
+    def _end_short_summary(self, terminal: pytest.TerminalReporter) -> None:
+        lines = [
+            (Verdict.COULD_NOT_GRADE, report.nodeid, reason_of(report))
+            for report in terminal.stats.get(UNGRADED, [])
+        ]
+        lines += [(each.verdict, each.title, each.text) for each in self._run.report.findings]
+        if not lines or not terminal.reportchars:
+            return
+        if not any(terminal.stats.get(category) for category in ("failed", "error")):
+            terminal.write_sep("=", "short test summary info", cyan=True, bold=True)
+        for verdict, title, reason in sorted(lines, key=lambda line: line[0] is not Verdict.FAIL):
+            failed = verdict is Verdict.FAIL
+            terminal.write("FAILED" if failed else UNGRADED.upper(), red=failed, yellow=not failed)
+            first_line = reason.partition("\n")[0]
+            terminal.line(f" {title} - {first_line}")
 
 
-def _keep(terminal: pytest.TerminalReporter, category: str, reports: list[Report]) -> None:
-    if reports:
-        terminal.stats[category] = reports
-    else:
-        terminal.stats.pop(category, None)  # pytest chooses its colours by the keys
+def _is_ungraded_by_us(report: Report) -> bool:
+    return report.failed and data_of(report).verdict is Verdict.COULD_NOT_GRADE
 
 
-@pytest.hookimpl(specname="pytest_terminal_summary", trylast=True)
-def pytest_terminal_summary_between(
-    terminalreporter: pytest.TerminalReporter, config: pytest.Config
-) -> None:
-    ungraded, leaked = config.stash[_HELD]
-    tally = results(config)
-    for finding in tally.findings:
-        if finding.verdict is Verdict.FAIL and finding not in tally.shown:
-            terminalreporter.write_sep("_", finding.title, red=True, bold=True)
-            terminalreporter.write_line(finding.text)
-    if ungraded and config.option.tbstyle != "no":
-        _explain_ungraded(terminalreporter, ungraded)
-    if ungraded or leaked:
-        _recount(terminalreporter, ungraded, leaked)
+def _stand_in(title: str, text: str | None) -> pytest.TestReport:
+    return pytest.TestReport(title, (title, None, title), {}, "failed", text, "call")
 
 
-def _as_report(finding: Finding) -> pytest.TestReport:
-    location = finding.title, None, finding.title
-    report = pytest.TestReport(finding.title, location, {}, "failed", finding.text, "call")
-    if finding.verdict is Verdict.COULD_NOT_GRADE:
-        vars(report)["procsafe_reason"] = finding.text
-    return report
+def _count(terminal: pytest.TerminalReporter, verdict: Verdict, report: Report) -> None:
+    terminal.stats.setdefault("failed" if verdict is Verdict.FAIL else UNGRADED, []).append(report)
 
 
-def _recount(
-    terminal: pytest.TerminalReporter, ungraded: list[Report], failed: list[Report]
-) -> None:
-    """A test whose teardown did not pass is no longer counted as passed."""
-    spoiled = {report.nodeid for report in ungraded + failed if report.when == "teardown"}
-    for category in ("passed", "xfailed", "xpassed"):
-        reports = terminal.stats.get(category, [])
-        _keep(terminal, category, [report for report in reports if report.nodeid not in spoiled])
-    already = terminal.stats.get("failed", [])
-    counted = {report.nodeid for report in already if verdict_of(report) is Verdict.FAIL}
-    _keep(terminal, "failed", already + [each for each in failed if each.nodeid not in counted])
-    _keep(terminal, CATEGORY, ungraded)
-    private.recolour(terminal)
+def _drop(terminal: pytest.TerminalReporter, unwanted: Callable[[Report], bool]) -> None:
+    for category in _OUTCOMES:
+        if kept := [each for each in terminal.stats.get(category, []) if not unwanted(each)]:
+            terminal.stats[category] = kept
+        else:
+            terminal.stats.pop(category, None)  # pytest chooses its colours by the keys
 
 
 def _explain_ungraded(terminal: pytest.TerminalReporter, reports: list[Report]) -> None:
@@ -115,16 +136,3 @@ def _explain_ungraded(terminal: pytest.TerminalReporter, reports: list[Report]) 
         others = f" and {sharing - 1} more" if sharing > 1 else ""
         terminal.write_sep("_", title + others, yellow=True, bold=True)
         private.write_failure(terminal, report)
-
-
-def _list_in_short_summary(terminal: pytest.TerminalReporter, reports: list[Report]) -> None:
-    """As lines of pytest's short summary, which has just been printed."""
-    if not reports or not terminal.reportchars:
-        return
-    if not any(terminal.stats.get(category) for category in ("failed", "error")):
-        terminal.write_sep("=", "short test summary info", cyan=True, bold=True)
-    for report in reports:
-        failed = verdict_of(report) is Verdict.FAIL
-        terminal.write("FAILED" if failed else _WORD, red=failed, yellow=not failed)
-        first_line = reason_of(report).partition("\n")[0]
-        terminal.line(f" {report.nodeid} - {first_line}")

@@ -1,8 +1,6 @@
 """The system's table of processes, behind one interface."""
 
 import sys
-from collections.abc import Iterable
-from fnmatch import fnmatchcase
 
 if sys.platform == "linux":
     from pytest_procsafe._system import linux as _system
@@ -22,7 +20,3 @@ unusable = _system.unusable
 
 def pids() -> list[int]:
     return list(census())
-
-
-def matches(pid: int, globs: Iterable[str]) -> bool:
-    return any(fnmatchcase(" ".join(argv(pid)), glob) for glob in globs)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 from pytest_procsafe._core.unpatched import os, time
 from pytest_procsafe._system import tree
@@ -13,23 +14,32 @@ POLL_SECONDS = 0.005
 _RECHECK_SECONDS = 0.05
 
 
+@contextmanager
+def exit_of(process: Process) -> Iterator[Callable[[float, Iterable[int]], list[int]]]:
+    """Gives `wait(seconds, descriptors)`, which ends when it may have exited or one is readable."""
+    pidfd = tree.open_pidfd(process.pid)
+
+    def wait(seconds: float, descriptors: Iterable[int]) -> list[int]:
+        if pidfd is None:
+            return tree.readable(descriptors, min(seconds, POLL_SECONDS))
+        return tree.readable([pidfd, *descriptors], seconds)
+
+    try:
+        yield wait
+    finally:
+        if pidfd is not None:
+            os.close(pidfd)
+
+
 def wait_gone(processes: Iterable[Process], timeout: float) -> bool:
     """Whether all of them ended in time."""
     deadline = time.monotonic() + timeout
     for process in processes:
-        pidfd = tree.open_pidfd(process.pid)
-        try:
+        with exit_of(process) as wait:
             while tree.still_alive(process):
-                left = deadline - time.monotonic()
-                if left <= 0:
+                if (left := deadline - time.monotonic()) <= 0:
                     return False
-                if pidfd is None:
-                    time.sleep(min(left, POLL_SECONDS))
-                else:
-                    tree.readable([pidfd], left)
-        finally:
-            if pidfd is not None:
-                os.close(pidfd)
+                wait(left, ())
     return True
 
 

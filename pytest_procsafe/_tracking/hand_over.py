@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pytest_procsafe._core.scope import Scope
 from pytest_procsafe._tracking.resolve import ProcessLike, refuse_if_not_below_us, resolve
 from pytest_procsafe._tracking.tracker import existing_tracker
 
@@ -16,17 +17,17 @@ def hand_over(process: ProcessLike, scope: str = "session") -> None:
     refuse_if_not_below_us(process)
     found = resolve(process)
     tracker = existing_tracker()
-    if found is None or not found.alive or tracker is None or not tracker.scope_owners:
+    if found is None or not found.alive or tracker is None or tracker.guard is None:
         return
     for member in tracker.members(lambda claim: True):
         if member.process.identity == found.identity:
-            if member.claim.owner.scope == "procs":
+            if member.claim.owner.scope is Scope.PROCS:
                 raise ValueError(
                     f"process {found.pid} belongs to a Procs, which will stop it: "
                     "start it with a Procs of the wider scope"
                 )
-            if member.claim.owner.scope != "outside":
+            if member.claim.owner.scope is not Scope.OUTSIDE:
                 site = member.claim.site if member.is_root else None
-                tracker.transfer(found, tracker.scope_owners[-1](scope), site)
+                tracker.transfer(found, tracker.guard.owner_for(Scope[scope.upper()]), site)
             return
     raise ValueError(f"process {found.pid} was not started by this run")

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from pytest_procsafe._core.scope import Scope
 from pytest_procsafe._system.process import Process
-
-# From the narrowest to the widest. "procs" is a child of a `Procs`; "outside" is never judged.
-SCOPES = ("procs", "function", "class", "module", "package", "session", "run", "outside")
 
 DEFAULT_GRACE = 0.5  # the seconds by which a process may outlast its owner
 
@@ -15,19 +13,26 @@ Site = tuple[str, int]  # a file, and a line in it
 
 
 class Owner:
-    __slots__ = ("ended", "file", "fixture", "mark", "marks", "scope", "test", "width")
+    """A test, a fixture, a child of a `Procs` or the run: whatever must outlast its processes."""
+
+    __slots__ = ("ended", "file", "fixture", "mark", "marks", "node", "scope", "width")
 
     def __init__(
-        self, scope: str, test: str | None = None, fixture: str | None = None, file: str = ""
+        self, scope: Scope, node: str = "", fixture: str | None = None, file: str = ""
     ) -> None:
         self.scope = scope
-        self.width = SCOPES.index(scope)
-        self.test = test
+        self.width = scope  # how long it lasts, which a `Procs` knows better
+        self.node = node  # the id of the test, class or module with which it ends
         self.fixture = fixture
         self.file = file
         self.ended = False
         self.mark = 0  # what its next process will bear; 0 until it needs one
         self.marks: list[int] = []
+
+    @property
+    def test(self) -> str | None:
+        """A wider fixture is no one test's."""
+        return None if self.fixture and self.scope is not Scope.FUNCTION else self.node or None
 
 
 class Claim(NamedTuple):

@@ -14,17 +14,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from pytest_procsafe._core import frames
+from pytest_procsafe._core.scope import Scope
 from pytest_procsafe._tracking import marks
 from pytest_procsafe._tracking.owners import Site
 from pytest_procsafe._tracking.tracker import existing_tracker
 
 THREAD_NAME = "procsafe"  # our own threads, which never spawn
 
-_LIBRARIES = (
-    os.path.dirname(os.__file__),
-    os.path.dirname(os.path.dirname(__file__)) + os.sep,
-    "<",
-)
 # os.fork is left as it is: wrapped, its warning about threads would point at us.
 _SPAWNERS = [
     ("subprocess", "_fork_exec"),
@@ -45,7 +42,7 @@ def calling_line(preferred_file: str) -> Site | None:
         file = frame.f_code.co_filename
         if file == preferred_file:
             return file, frame.f_lineno
-        if not fallback and not file.startswith(_LIBRARIES) and "-packages" not in file:
+        if not fallback and frames.is_the_projects(file, str(frame.f_globals.get("__name__"))):
             fallback = file, frame.f_lineno
         frame = frame.f_back
     return fallback
@@ -69,7 +66,11 @@ def marked_by_caller() -> Iterator[None]:
 
 def _mark_for_this_line() -> int | None:
     tracker = existing_tracker()
-    if not tracker or tracker.current.scope == "outside" or getattr(_this_thread, "marked", False):
+    if (
+        not tracker
+        or tracker.current.scope is Scope.OUTSIDE
+        or getattr(_this_thread, "marked", False)
+    ):
         return None
     owner = tracker.current
     if tracker.thread_owners:

@@ -4,16 +4,26 @@ from __future__ import annotations
 
 import gc
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
 
-from pytest_procsafe._system import waiting
+from pytest_procsafe._core.scope import Scope
+from pytest_procsafe._system import table, waiting
 from pytest_procsafe._system.process import Process
+from pytest_procsafe._tracking import marks
 from pytest_procsafe._tracking.owners import Claim, Member
 from pytest_procsafe._tracking.tracker import Tracker
 
 _MOMENT_SECONDS = 0.02
 
 Wanted = Callable[[Claim], bool]
+
+
+def is_spared(process: Process, globs: Iterable[str]) -> bool:
+    """Whether it may outlive the run: by its command line, or since it was found so before."""
+    if marks.of(process.pid) == marks.MAY_OUTLIVE:
+        return True
+    return any(fnmatchcase(" ".join(table.argv(process.pid)), glob) for glob in globs)
 
 
 def now(tracker: Tracker, wanted: Wanted) -> list[Member]:
@@ -24,8 +34,9 @@ def now(tracker: Tracker, wanted: Wanted) -> list[Member]:
         for process, claim, is_root in members
         # What a `Procs` was asked to start, it stops.
         if process.alive
-        and not (is_root and claim.pinned and claim.owner.scope == "procs")
-        and tracker.may_outlive(process)
+        and not (is_root and claim.pinned and claim.owner.scope is Scope.PROCS)
+        and tracker.guard
+        and tracker.guard.may_outlive(process)
     ]
     for process in spared:
         tracker.transfer(process, tracker.spared)

@@ -1,37 +1,58 @@
-"""Keeps the tracker: which owner each tree of processes belongs to. It only looks and marks."""
+"""Settles which owner each tree of processes belongs to. It only looks and marks."""
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Iterable
 from threading import RLock, Thread
+from typing import Protocol
 from weakref import WeakKeyDictionary
 
+from pytest_procsafe._core.scope import Scope
 from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._system import subreaper, table, tree
 from pytest_procsafe._system.process import Process
-from pytest_procsafe._tracking import marks, roots
-from pytest_procsafe._tracking.helpers import is_helper
+from pytest_procsafe._tracking import marks, multiprocessing, roots
 from pytest_procsafe._tracking.owners import Claim, Member, Owner, Site
 
 # A leak that forks and exits in a loop is found within a few looks. This only bounds the chase.
 _MOST_LOOKS = 200
 
 
+class GuardInCharge(Protocol):
+    def owner_for(self, scope: Scope) -> Owner: ...
+
+    def may_outlive(self, process: Process) -> bool: ...
+
+    def found_helper(self, helper: Process) -> None: ...
+
+
+class _Root(enum.Enum):
+    """The ways for a process to be the top of a tree."""
+
+    CHILD = enum.auto()
+    ORPHAN = enum.auto()
+    FORK_SERVERS = enum.auto()  # a child of multiprocessing's fork server, which we asked for it
+
+
 class Tracker:
+    """Holds a claim on the root of each tree below this process.
+
+    This process wears its current owner's mark, which each new process inherits. We read the
+    mark back when we first see the process, even if it is an orphan by then.
+    """
+
     def __init__(self, keeper: int | None) -> None:
         self.pid = os.getpid()
         self.keeper = keeper
         self.lock = RLock()
-        self.outside = Owner("outside")  # what was here before us
-        self.spared = Owner("outside")  # what may outlive the run
-        self.helpers = Owner("outside")
+        self.outside = Owner(Scope.OUTSIDE)  # what was here before us
+        self.spared = Owner(Scope.OUTSIDE)  # what may outlive the run
+        self.helpers = Owner(Scope.OUTSIDE)
         self.spared.mark = marks.MAY_OUTLIVE
         self.helpers.mark = marks.UNMARKED  # a helper passes on no owner
         self.current = self.outside
-        self.on_helper: Callable[[Process], None] = lambda _: None
-        self.may_outlive: Callable[[Process], bool] = lambda _: False
-        # Each guard's way to the owner that stands for a scope just now; the last is in charge.
-        self.scope_owners: list[Callable[[str], Owner]] = []
+        self.guard: GuardInCharge | None = None
         # What a thread starts goes to the wide owner that started the thread.
         self.thread_owners: WeakKeyDictionary[Thread, Owner] = WeakKeyDictionary()
         self.latest_mark = marks.random_base()
@@ -41,7 +62,7 @@ class Tracker:
         self._holders: set[Owner] = set()
         self._is_helper: dict[int, bool] = {}
         self._last_pid: int | None = None
-        self._inherited_limit = marks.own()
+        self._inherited_mark = marks.own()
         self._inherited_variable = os.environ.get(marks.VARIABLE)
         self._orphans = (
             roots.KeptOrphans(keeper, self.bears_our_mark)
@@ -63,15 +84,14 @@ class Tracker:
         """The value of the environment variable that carries `mark`."""
         return f"{self._inherited_variable or ''} {mark}".lstrip()
 
-    def wear_current_mark(self) -> None:
-        owner = self.current
+    def _wear_mark_of(self, owner: Owner) -> None:
         if owner is self.outside and not self._epochs:
-            limit, variable = self._inherited_limit, self._inherited_variable
+            mark, variable = self._inherited_mark, self._inherited_variable
         else:
             if not owner.mark or (self._epochs and owner.mark < self._epochs[-1]):
                 owner.mark = self.new_mark(owner)
-            limit, variable = owner.mark, None if self.keeper else self.variable(owner.mark)
-        marks.give(0, limit)
+            mark, variable = owner.mark, None if self.keeper else self.variable(owner.mark)
+        marks.give(0, mark)
         if not self.keeper:
             if variable is None:
                 os.environ.pop(marks.VARIABLE, None)
@@ -81,24 +101,25 @@ class Tracker:
     def switch(self, owner: Owner) -> Owner:
         """What is born from now on is `owner`'s. Returns the owner until now."""
         with self.lock:
-            self._catch_up()
+            # In this order, so that what another thread starts meanwhile is seen, or is marked.
+            self._wear_mark_of(owner)
+            self.catch_up()
             previous, self.current = self.current, owner
-            self.wear_current_mark()
             return previous
 
     def open_epoch(self) -> int:
         """Gives a number. Until it is closed, a claim's `born` tells if it was born before."""
         with self.lock:
-            self._catch_up()
+            self.catch_up()
             self.latest_mark += 1
             self._epochs.append(self.latest_mark)
-            self.wear_current_mark()
+            self._wear_mark_of(self.current)
             return self._epochs[-1]
 
     def close_epoch(self, epoch: int) -> None:
         with self.lock:
             self._epochs.remove(epoch)
-            self.wear_current_mark()
+            self._wear_mark_of(self.current)
 
     def pin(self, process: Process, owner: Owner, site: Site | None = None) -> None:
         """Record that this process, and so its tree, is `owner`'s."""
@@ -125,22 +146,28 @@ class Tracker:
             if owner in self._holders:
                 self._holders.remove(owner)
                 for pid, claim in list(self._claims.items()):
-                    if claim.owner is owner and owner.scope == "procs":
+                    if claim.owner is owner and owner.scope is Scope.PROCS:
                         del self._claims[pid]
                     elif claim.owner is owner:  # a zombie, which no later owner must inherit
                         self._claims[pid] = claim._replace(owner=self.outside, born=0)
 
     # Looking
 
+    def catch_up(self) -> None:
+        """Nearly free while nothing is born."""
+        if self._last_pid is None or table.last_pid() != self._last_pid:
+            self._look()
+
     def may_hold(self, owners: list[Owner]) -> bool:
-        """Nearly free while nothing is born. False is certain."""
-        with self.lock:
-            self._catch_up()
-            return self._last_pid is None or not self._holders.isdisjoint(owners)
+        """As of `switch` or `catch_up`. False is certain."""
+        return self._last_pid is None or not self._holders.isdisjoint(owners)
 
     def holds_any(self) -> bool:
         """Whether any owner that can be judged may still have a process."""
-        return self.may_hold([each for each, _ in self._marks.values() if each.scope != "outside"])
+        self.catch_up()
+        return self.may_hold(
+            [each for each, _ in self._marks.values() if each.scope < Scope.OUTSIDE]
+        )
 
     def members(self, wanted: Callable[[Claim], bool]) -> list[Member]:
         """The live processes in the wanted trees, and the zombies that await a parent there."""
@@ -168,10 +195,10 @@ class Tracker:
     def bears_our_mark(self, pid: int) -> bool:
         return self._our_mark_on(pid, marks.of(pid)) is not None
 
-    def _our_mark_on(self, pid: int, limit: int) -> int | None:
-        if limit in self._marks:
-            return limit
-        if limit == marks.MAY_OUTLIVE:
+    def _our_mark_on(self, pid: int, worn: int) -> int | None:
+        if worn in self._marks:
+            return worn
+        if worn == marks.MAY_OUTLIVE:
             return None
         return next((mark for mark in marks.in_environment(pid) if mark in self._marks), None)
 
@@ -184,77 +211,87 @@ class Tracker:
         processes = tree.walk(root, children, skip=lambda child: child.pid in self._claims)
         return [Member(each, claim, each is root) for each in processes]
 
-    def _catch_up(self) -> None:
-        if self._last_pid is None or table.last_pid() != self._last_pid:
-            self._look()
-
     def _look(self) -> tuple[set[int], tree.Children, bool]:
-        """List the roots and settle whose the new ones are. Steady: none of them vanished."""
-        last_pid = table.last_pid()
-        children = tree.children_reader()
-        is_orphan = dict.fromkeys(children(self.pid), False)
-        workers = {pid for helper in self._helpers_among(is_orphan) for pid in children(helper)}
-        is_orphan.update(dict.fromkeys(workers, False))
-        # Last, because a process may move here from the trees above while we read them.
-        is_orphan.update(dict.fromkeys(self._orphans(children), True))
+        """Renew the claims. Gives the roots, and whether all of them stayed to be read."""
+        with self.lock:
+            last_pid = table.last_pid()
+            children = tree.children_reader()
+            found = self._list_roots(children)
+            pinned = (pid for pid, claim in self._claims.items() if claim.pinned)
+            claims = {pid: self._claim_on(pid, found.get(pid)) for pid in (*found, *pinned)}
+            self._claims = {pid: claim for pid, claim in claims.items() if claim}
+            self._holders = {claim.owner for claim in self._claims.values()}
+            steady = found.keys() <= self._claims.keys()
+            self._last_pid = last_pid if steady else None
+            return set(found), children, steady
 
-        claims = {}
-        steady = True
-        pinned = [pid for pid, claim in self._claims.items() if claim.pinned]
-        for pid in dict.fromkeys([*is_orphan, *pinned]):
-            claim = self._claims.get(pid)
-            limit = marks.UNMARKED if pid in workers else marks.of(pid)
-            if claim is None or limit == marks.UNMARKED or limit != claim.seen_mark:
-                process = tree.look(pid)
-                # A new child wears our current mark for a moment, until it is given its own.
-                remarked = claim and not claim.pinned and limit in self._marks
-                if process and claim and claim.start == process.start and not remarked:
-                    claim = claim._replace(seen_mark=limit)
-                elif process and pid in is_orphan:
-                    claim = self._claim(process, limit, is_orphan[pid], pid in workers)
-                else:
-                    steady = steady and pid not in is_orphan
-                    continue
-            if is_orphan.get(pid) and not claim.orphan:
-                claim = claim._replace(orphan=True)
-            claims[pid] = claim
-        self._claims = claims
-        self._holders = {claim.owner for claim in claims.values()}
-        self._last_pid = last_pid if steady else None
-        return set(is_orphan), children, steady
+    def _list_roots(self, children: tree.Children) -> dict[int, _Root]:
+        found = dict.fromkeys(children(self.pid), _Root.CHILD)
+        for helper in self._helpers_among(found):
+            found |= dict.fromkeys(children(helper), _Root.FORK_SERVERS)
+        # Last, because a process may move here from the trees above while we read them.
+        return found | dict.fromkeys(self._orphans(children), _Root.ORPHAN)
 
     def _helpers_among(self, children: Iterable[int]) -> list[int]:
         before, self._is_helper = self._is_helper, {}
         for pid in children:
-            self._is_helper[pid] = before[pid] if pid in before else is_helper(pid)
+            self._is_helper[pid] = before[pid] if pid in before else multiprocessing.is_helper(pid)
             if self._is_helper[pid] and pid not in before and (helper := tree.look(pid)):
                 marks.give(pid, self.helpers.mark)
                 self.pin(helper, self.helpers)
-                self.on_helper(helper)
+                if self.guard:
+                    self.guard.found_helper(helper)
         return [pid for pid, answer in self._is_helper.items() if answer]
 
-    def _claim(self, process: Process, limit: int, orphan: bool, worker: bool) -> Claim:
-        mark = None if worker else self._our_mark_on(process.pid, limit)
+    def _claim_on(self, pid: int, root: _Root | None) -> Claim | None:
+        """The claim that we have, if it still holds; else a new one. None if the pid has gone."""
+        worn = marks.UNMARKED if root is _Root.FORK_SERVERS else marks.of(pid)
+        claim = self._claims.get(pid)
+        if claim is None or worn == marks.UNMARKED or worn != claim.seen_mark:
+            process = tree.look(pid)
+            if process is None:
+                return None
+            # A new child may wear our current mark for a moment, until it is given its own.
+            if claim and claim.start == process.start and (claim.pinned or worn not in self._marks):
+                claim = claim._replace(seen_mark=worn)
+            elif root:
+                claim = self._new_claim(process, worn, root)
+            else:
+                return None
+        return claim._replace(orphan=True) if root is _Root.ORPHAN and not claim.orphan else claim
+
+    def _new_claim(self, process: Process, worn: int, root: _Root) -> Claim:
+        """Whose is this process? The first rule that fits decides."""
+        mark = None if root is _Root.FORK_SERVERS else self._our_mark_on(process.pid, worn)
         if mark is not None:
             owner, site = self._marks[mark]
-            return Claim(owner, process.start, mark, limit, site)
-        if not (orphan or worker or self.keeper) and marks.in_limit and subreaper.adopts_orphans():
-            return Claim(self.outside, process.start, 0, limit)  # it may be anyone's orphan
-        if not orphan:  # we look at every change of owner, so it was born under this one
-            return Claim(self.current, process.start, self.latest_mark, limit)
-        if limit == marks.MAY_OUTLIVE:
-            return Claim(self.spared, process.start, self.latest_mark, limit)
+            return Claim(owner, process.start, mark, worn, site)
+        if root is _Root.CHILD and self._adopts_strangers():
+            return Claim(self.outside, process.start, 0, worn)
+        if root is not _Root.ORPHAN:  # we look at each change of owner, so it was born under this
+            return Claim(self.current, process.start, self.latest_mark, worn)
+        if worn == marks.MAY_OUTLIVE:
+            return Claim(self.spared, process.start, self.latest_mark, worn)
+        return Claim(
+            self._widest_owner(process), process.start, self.latest_mark, worn, guessed=True
+        )
+
+    def _adopts_strangers(self) -> bool:
+        """Whether a child of ours without our mark may be anyone's orphan."""
+        return not self.keeper and marks.in_limit and subreaper.adopts_orphans()
+
+    def _widest_owner(self, orphan: Process) -> Owner:
+        """Of those that had a live process when it was born: a guess may spare, never condemn."""
         possible = [
             claim.owner
             for pid, claim in self._claims.items()
-            if claim.start <= process.start
+            if claim.start <= orphan.start
             and not claim.owner.ended
             and claim.owner is not self.helpers
             and claim.owner.width > self.current.width
             and not _is_zombie(pid)
         ]
-        owner = max([self.current, *possible], key=lambda each: each.width)
-        return Claim(owner, process.start, self.latest_mark, limit, guessed=True)
+        return max([self.current, *possible], key=lambda each: each.width)
 
 
 def _is_zombie(pid: int) -> bool:
@@ -267,7 +304,7 @@ _making = RLock()
 
 
 def existing_tracker() -> Tracker | None:
-    """This process's tracker. A fork of it has none: the tracker are its parent's."""
+    """This process's tracker. A fork of it has none: the processes are its parent's."""
     return _trackers.get(os.getpid())
 
 

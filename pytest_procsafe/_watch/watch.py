@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from pytest_procsafe._core.redact import escape
 from pytest_procsafe._core.unpatched import os
-from pytest_procsafe._core.verdict import require
+from pytest_procsafe._core.verdict import fail, require
 from pytest_procsafe._watch.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ class Watch:
         __tracebackhide__ = True
         changes = self._compare([ignore] if isinstance(ignore, str | os.PathLike) else ignore)
         if changes:
-            raise AssertionError(_describe(changes))
+            fail(_describe(changes))
         require(
             not changes.gaps,
             "no change was seen, but " + escape("; ".join(changes.gaps[:_MOST_LINES])),

@@ -171,27 +171,6 @@ def test_a_failing_tests_mocks_do_not_reach_its_evidence(suite):
     assert printed_places(result) == [run / "test_a.py-test_a", run]
 
 
-def test_a_silent_run_such_as_a_controls_keeps_nothing(suite, root):
-    suite.write(
-        "test_a.py",
-        """
-        import pytest
-        from pytest_procsafe._session.results import results
-
-        @pytest.fixture(autouse=True)
-        def silence(pytestconfig): results(pytestconfig).silent = True
-
-        def test_a(scratch, artifacts):
-            for directory in (scratch, artifacts):
-                (directory / "file").touch()
-            assert "the end" == "reached"
-        """,
-    )
-    assert "E       AssertionError" in suite.pytest().output
-    assert os.listdir(root) == []
-    assert not (suite.path / ".procsafe").exists()
-
-
 def test_windows_gets_could_not_grade_and_no_crash(suite):
     suite.write(
         "test_a.py",

@@ -31,7 +31,7 @@ def message(suite):
     def at_width(columns):
         path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
         output = suite.pytest(*IMPATIENT, env={"COLUMNS": str(columns), "PATH": path}).output
-        return output.partition("LEAK in test_restart")[2].partition("\n")[2].partition("\n-")[0]
+        return output.partition("LEAK in test_restart")[2].partition("\n")[2].partition("\n=")[0]
 
     return at_width
 

@@ -19,8 +19,9 @@ from pytest_procsafe._controls.gate.git import GitError
 from pytest_procsafe._controls.gate.novelty import Change
 from pytest_procsafe._controls.gate.table import Entry
 from pytest_procsafe._controls.source.assertions import Assertion
+from pytest_procsafe._core.printable import printable
 from pytest_procsafe._session import settings
-from pytest_procsafe._session.results import printable
+from pytest_procsafe._session.run_state import RUN
 
 if TYPE_CHECKING:
     from pytest_procsafe._controls.items import ControlRun, Declared
@@ -38,7 +39,7 @@ class Selection:
 
 def gate_paths(config: pytest.Config) -> list[Path]:
     paths = []
-    for name in settings.lines(config, "procsafe_gate_paths"):
+    for name in config.stash[RUN].settings.gate_paths:
         paths.append((config.rootpath / name).resolve())
         if not paths[-1].exists():  # or a misspelling would switch the gate off
             settings.refuse("procsafe_gate_paths", f"paths that exist in {config.rootpath}", name)

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import pytest
 
 from pytest_procsafe._controls.gate import table
 from pytest_procsafe._controls.gate.plan import Plan, Selection, gate_paths
 from pytest_procsafe._controls.gate.table import Attempt, Entry, Evidence, Lead, Row
+from pytest_procsafe._controls.items import ControlResult, ControlRun, Declared
+from pytest_procsafe._controls.source.assertions import Key
 from pytest_procsafe._controls.source.project import resolved
+from pytest_procsafe._core.printable import printable
 from pytest_procsafe._core.verdict import Verdict
-from pytest_procsafe._session.results import printable, results, verdict_of
+from pytest_procsafe._session.run_state import Role, RunState
 
 if TYPE_CHECKING:
-    from pytest_procsafe._controls.items import ControlRun, Declared
     from pytest_procsafe._controls.trial.trial import Runner
 
 _TITLE = "the gate"
@@ -27,16 +28,24 @@ _WAYS_OUT = (
 _SEARCH = "\n--procsafe-suggest searches for markers that work."
 
 
+class _Asked(NamedTuple):
+    entries: list[Entry]
+    problems: list[str]
+
+
+class _Searched(NamedTuple):
+    leads: dict[Key, Lead]
+
+
 class Gate:
-    def __init__(self, config: pytest.Config) -> None:
-        self._config = config
-        self._ref: str | None = config.option.procsafe_gate
+    def __init__(self, run: RunState) -> None:
+        self._run = run
+        self._config = config = run.config
+        self._ref = run.settings.gate
         self._paths = gate_paths(config)
         self._selection = Selection()
         self._places: dict[pytest.Item, int] = {}
-        self._entries: list[Entry] | None = None
         self._problems: list[str] = []
-        self._evidence = Evidence()
         self._rows: list[Row] | None = None
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
@@ -62,16 +71,16 @@ class Gate:
         files = (argument.partition("::")[0] for argument in self._config.args if "::" in argument)
         self._selection.narrowed.update((here / file).resolve() for file in files)
         plan = Plan(run, self._selection, self._ref, self._paths)
-        self._entries, self._problems = plan.entries, plan.problems
-        if self._config.option.procsafe_suggest and plan.entries:
+        self._run.add(_Asked(plan.entries, plan.problems))
+        if self._run.settings.suggest and plan.entries:
             run.afterwards = partial(self._suggest, run, plan)
-        return run.controls if self._config.option.procsafe_controls else plan.controls
+        return run.controls if self._run.settings.controls else plan.controls
 
     def _suggest(self, run: ControlRun, plan: Plan, runner: Runner) -> None:
         """Under xdist, each worker takes the assertions whose control or first test it ran."""
         from pytest_procsafe._controls.search import plugin as suggest
 
-        evidence = self._evidence
+        evidence = self._gather()
         unshown = {
             assertion: plan.reached_by[assertion]
             for assertion, entry in zip(plan.assertions, plan.entries, strict=True)
@@ -80,45 +89,35 @@ class Gate:
             or (not entry.has_control and entry.tests[0] in evidence.counts)
         }
         if unshown:
-            evidence.leads = suggest.search(run, unshown, runner)
+            self._run.add(_Searched(suggest.search(run, unshown, runner)))
 
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        evidence = self._evidence
-        if control := getattr(report, "procsafe_control", None):
-            attempt = Attempt(report.nodeid, verdict_of(report), control["reason"])
-            evidence.attempts.setdefault(tuple(control["fails"]), []).append(attempt)
-            for key in map(tuple, control["shown"]):
-                evidence.shown_by[key] = min(report.nodeid, evidence.shown_by.get(key, "\uffff"))
-        elif report.when == "call" or (report.when == "setup" and not report.passed):
-            evidence.counts[report.nodeid] = not (report.skipped or hasattr(report, "wasxfail"))
+    def _gather(self) -> Evidence:
+        evidence = Evidence()
+        for control, verdict, reason, fails, shown in self._run.notes(ControlResult):
+            evidence.attempts.setdefault(fails, []).append(Attempt(control, verdict, reason))
+            for key in shown:
+                evidence.shown_by[key] = min(control, evidence.shown_by.get(key, control))
+        for report in self._run.logged:
+            if report.when == "call" or (report.when == "setup" and not report.passed):
+                evidence.counts[report.nodeid] = not (report.skipped or hasattr(report, "wasxfail"))
+        for searched in self._run.notes(_Searched):
+            evidence.leads = searched.leads | evidence.leads
+        return evidence
 
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_testnodedown(self, node: Any) -> None:
-        if sent := getattr(node, "workeroutput", {}).get("procsafe_gate"):
-            entries, self._problems, leads = sent
-            self._entries = [Entry(*entry) for entry in entries]
-            for key, lead in leads:
-                self._evidence.leads.setdefault(key, Lead(*lead))
-
-    def pytest_sessionfinish(self, exitstatus: int) -> None:
-        config = self._config
-        if hasattr(config, "workeroutput"):
-            if self._entries is not None:
-                leads = [(key, tuple(lead)) for key, lead in self._evidence.leads.items()]
-                entries = [tuple(entry) for entry in self._entries]
-                config.workeroutput["procsafe_gate"] = entries, self._problems, leads
+    def pytest_procsafe_session_over(self, session: pytest.Session) -> None:
+        asked = self._run.notes(_Asked)  # each xdist worker says the same
+        ended_early = not asked and (session.exitstatus or self._run.interruption)
+        if self._run.role is not Role.MAIN or self._config.option.collectonly or ended_early:
             return
-        if config.option.collectonly or (self._entries is None and exitstatus):
-            return
-        if self._entries is None:
-            self._problems = ["no xdist worker lived to say what is new"]
-        self._rows = [table.decide(entry, self._evidence) for entry in self._entries or []]
-        results(config).sections["assertions"] = [row.as_json(printable) for row in self._rows]
+        entries, self._problems = asked[0] if asked else ([], ["no test process said what is new"])
+        evidence = self._gather()
+        self._rows = [table.decide(entry, evidence) for entry in entries]
+        self._run.report.assertions = [row.as_json(printable) for row in self._rows]
         if self._ref is not None:
             self._add_findings(self._rows)
 
     def _add_findings(self, rows: list[Row]) -> None:
-        tally = results(self._config)
+        tally = self._run
         for problem in self._problems:
             tally.add_finding(_TITLE, Verdict.COULD_NOT_GRADE, problem)
         for verdict, state in [
@@ -136,19 +135,16 @@ class Gate:
     def _adjective(self) -> str:
         return "" if self._ref == "all" else "new "
 
-    @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> Generator[None]:
-        yield
+    @pytest.hookimpl(trylast=True)
+    def pytest_procsafe_summary(self, terminal: pytest.TerminalReporter) -> None:
         rows = self._rows
         if self._ref is None or rows is None or (self._problems and not rows):
             return
         title = f"procsafe gate: {table.summary(rows, self._adjective)}"
-        terminalreporter.write_sep("=", title)
+        terminal.write_sep("=", title)
         markers = {row.suggestion for row in rows}  # to be pasted, so shown as they were tried
         for line, colour in table.table(rows):
-            terminalreporter.write_line(
-                line if line.strip() in markers else printable(line), **colour
-            )
+            terminal.write_line(line if line.strip() in markers else printable(line), **colour)
         if any(row.verdict is Verdict.FAIL for row in rows):
-            search = "" if self._config.option.procsafe_suggest else _SEARCH
-            terminalreporter.write_line(f"\n{_WAYS_OUT}{search}")
+            search = "" if self._run.settings.suggest else _SEARCH
+            terminal.write_line(f"\n{_WAYS_OUT}{search}")

@@ -15,9 +15,9 @@ from pytest_procsafe._controls.items import ControlRun
 from pytest_procsafe._controls.search.search import Quest, Search, drive
 from pytest_procsafe._controls.source.assertions import Assertion, Key
 from pytest_procsafe._controls.trial.trial import Runner
+from pytest_procsafe._core.printable import printable
 from pytest_procsafe._core.unpatched import time
-from pytest_procsafe._session import settings
-from pytest_procsafe._session.results import printable
+from pytest_procsafe._session.run_state import RUN
 
 
 def search(
@@ -28,7 +28,7 @@ def search(
     by_tests = defaultdict(list)
     for quest in quests:
         by_tests[tuple(reached_by[quest.assertion])].append(quest)
-    targets = settings.lines(config, "procsafe_suggest_targets")
+    targets = config.stash[RUN].settings.suggest_targets
     searcher = Search(run.catalog.sources, run.timeout, targets)
     jobs = [searcher.steps(group, cases) for cases, group in by_tests.items()]
     workers = getattr(config, "workerinput", {}).get("workercount", 1)

@@ -114,7 +114,7 @@ def _serve(connection: Connection, perform: Perform) -> None:
 
 class _Running:
     def __init__(self, trial: Trial, perform: Perform, connection: Connection) -> None:
-        from pytest_procsafe._keeper.isolated import Isolated
+        from pytest_procsafe._controls.trial.isolated import Isolated
         from pytest_procsafe._scratch.scratch import owned_scratch
         from pytest_procsafe._system.signals import exit_now
 

@@ -18,7 +18,8 @@ from pytest_procsafe._controls.trial.sabotaged_test import Stage, Subject
 from pytest_procsafe._controls.trial.trial import End, Result, Trial
 from pytest_procsafe._core import verdict
 from pytest_procsafe._session import private
-from pytest_procsafe._session.results import reason_of, results
+from pytest_procsafe._session.report_data import reason_of, verdict_of
+from pytest_procsafe._session.run_state import RUN
 
 if TYPE_CHECKING:
     from pytest_procsafe._controls.items import ControlRun
@@ -58,7 +59,7 @@ class Trials:
         config.pluginmanager.unregister(name="pdbtrace")
         config.option.usepdb = config.option.trace = False
         config.option.tbstyle = "native"  # the quickest to build, and nobody reads it
-        results(config).silent = True
+        config.stash[RUN].is_trial = True
         config.pluginmanager.register(self, "procsafe-trial")
 
     def perform(self, trial: Trial, directory: Path, end: Callable[[Result], None]) -> Result:
@@ -93,7 +94,7 @@ class Trials:
 
     def _ending(self) -> tuple[End, str]:
         for report in self._reports:
-            if hasattr(report, "procsafe_reason") and not self._errors:
+            if verdict_of(report) is verdict.Verdict.COULD_NOT_GRADE and not self._errors:
                 return End.FAILED, f"could not be graded: {reason_of(report)}"
         if self._errors or any(report.failed for report in self._reports):
             return End.FAILED, "failed"

@@ -1,15 +1,24 @@
-"""What we must know of the standard pools of processes."""
+"""What we must know of multiprocessing, and of copies of it such as loky and billiard."""
 
 from __future__ import annotations
 
 import gc
+import re
 import sys
 import threading
 
+from pytest_procsafe._system import table
 from pytest_procsafe._system.process import Process
 
+_HELPER = r"from [\w.]+\.(resource_tracker|semaphore_tracker|forkserver) import main\b"
 _MODULES = ("multiprocessing.pool", "multiprocess.pool", "billiard.pool")
 _PATIENCE_SECONDS = 1.0
+
+
+def is_helper(child: int) -> bool:
+    """Whether it is kept until exit. Only for our own children: a fork server's look the same."""
+    argv = table.argv(child)
+    return "-c" in argv[:-1] and re.search(_HELPER, argv[argv.index("-c") + 1]) is not None
 
 
 def is_executor(value: object) -> bool:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pytest_procsafe._core.unpatched import os, signal
 from pytest_procsafe._core.verdict import CouldNotGrade
-from pytest_procsafe._keeper import keeper
+from pytest_procsafe._keeper.keeper import Keeper, fork_keeper, undisturbed
 from pytest_procsafe._system import signals, subreaper
 from pytest_procsafe._tracking.tracker import shared_tracker
 
@@ -25,58 +25,47 @@ class Outcome(NamedTuple):
 _lifelines: set[int] = set()
 
 
+def _close_lifelines() -> None:
+    while _lifelines:
+        os.close(_lifelines.pop())
+
+
 class Isolated:
     def __init__(self, work: Callable[[], bytes], timeout: float) -> None:
         if reason := subreaper.unavailable():
             raise CouldNotGrade(f"a trial needs a keeper, but {reason}")
         # A file, so that neither a large result nor a daemon that inherits it can block anyone.
         self._data = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        requests, self._lifeline = os.pipe()
-        self._result, send_result = os.pipe()
+
+        def keep(keeper: Keeper) -> bytes:
+            _close_lifelines()
+            keeper.wait(timeout)
+            signals.stop(keeper.remaining)
+            keeper.remaining()  # reaps the runner, if it was stopped just now
+            return b"%d %d" % (keeper.returncode or 0, keeper.timed_out)
+
+        parent = os.getpid()
+        try:
+            # An xdist worker has a second thread, which the fork never uses.
+            with undisturbed(), warnings.catch_warnings(action="ignore"):
+                link = fork_keeper(keep)
+            if link is None:
+                self._run(work)
+        finally:
+            if os.getpid() != parent:
+                signals.exit_now(1)
+        assert link
+        self._keeper, self._lifeline, self._result = link
         _lifelines.add(self._lifeline)
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        try:
-            with warnings.catch_warnings():
-                # An xdist worker has a second thread, which the fork never uses.
-                warnings.simplefilter("ignore", DeprecationWarning)
-                self._keeper = os.fork()
-            if self._keeper == 0:
-                self._run(work, timeout, requests, send_result, mask)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        os.close(requests)
-        os.close(send_result)
 
-    def _run(
-        self,
-        work: Callable[[], bytes],
-        timeout: float,
-        requests: int,
-        result: int,
-        mask: set[int],
-    ) -> None:
-        def keep(kept: keeper.Keeper) -> bytes:
-            timed_out = not kept.wait(requests, timeout)
-            signals.stop(kept.remaining)
-            kept.remaining()  # reaps the runner, if it was stopped just now
-            return b"%d %d" % (kept.returncode or 0, timed_out)
-
-        try:
-            while _lifelines:
-                os.close(_lifelines.pop())
-            os.close(self._result)
-            on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            keeper.fork_runner(requests, result, keep)
-            signal.signal(signal.SIGCHLD, on_child or signal.SIG_DFL)
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-            shared_tracker(os.getppid)
-            runner = os.getpid()
-            data = work()
-            if os.getpid() == runner:  # not a fork that the work let fall through
-                self._data.write(b"+" + data)
-                signals.exit_now(0)
-        finally:
-            signals.exit_now(1)
+    def _run(self, work: Callable[[], bytes]) -> None:
+        _close_lifelines()
+        shared_tracker(os.getppid)
+        runner = os.getpid()
+        data = work()
+        if os.getpid() == runner:  # not a fork that the work let fall through
+            self._data.write(b"+" + data)
+            signals.exit_now(0)
 
     def fileno(self) -> int:
         """Readable when it is over."""

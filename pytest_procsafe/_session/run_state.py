@@ -1,0 +1,105 @@
+"""What our features share during one run of pytest."""
+
+from __future__ import annotations
+
+import argparse
+import enum
+import os
+from collections import defaultdict
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import pytest
+
+from pytest_procsafe._core import unpatched
+from pytest_procsafe._core.verdict import CouldNotGrade, Verdict
+from pytest_procsafe._report.run_report import THE_RUN, Entry, Finding, ReportFiles, RunReport
+from pytest_procsafe._session import settings
+
+if TYPE_CHECKING:
+    from pytest_procsafe._keeper.channel import Channel
+
+T = TypeVar("T")
+Report = pytest.TestReport | pytest.CollectReport
+
+RUN = pytest.StashKey["RunState"]()
+ATTRIBUTE = "procsafe"  # on a report: see `ReportData`
+
+
+class Role(enum.Enum):
+    """What this process is to the run."""
+
+    MAIN = enum.auto()  # it gives the result, also as xdist's controller
+    WORKER = enum.auto()  # xdist's
+    TRIAL = enum.auto()  # a fork that runs one test for a control, and keeps nothing
+    FORK = enum.auto()  # a test's, or another plugin's
+
+
+class RunState:
+    """The settings and the result so far. It is in `config.stash[RUN]`."""
+
+    def __init__(self, config: pytest.Config, options: argparse.Namespace) -> None:
+        self.config = config
+        self.files = _report_files(config, options)
+        _void_earlier_report(self.files.json)  # first, for a bad setting ends the run
+        self.settings = settings.read(config, options)
+        self.report = RunReport(self.settings.could_not_grade_exit)
+        self.is_guarded = False
+        self.is_trial = False
+        self.interruption: BaseException | None = None  # Ctrl-C, or pytest.exit()
+        self.keeper: Channel | None = None  # if there is one that ends this run
+        self.logged: list[Report] = []
+        self.heard: list[CouldNotGrade | AssertionError] = []  # and not yet put on a report
+        self.unsent: list[object] = []  # what a worker has yet to tell its controller
+        self._notes: dict[type, list[Any]] = defaultdict(list)
+        self.pid = os.getpid()
+
+    @property
+    def role(self) -> Role:
+        if unpatched.os.getpid() != self.pid:
+            return Role.TRIAL if self.is_trial else Role.FORK
+        return Role.WORKER if hasattr(self.config, "workerinput") else Role.MAIN
+
+    @property
+    def was_asked_for(self) -> bool:
+        """By the guard or an option. Otherwise we change no result but those of our own checks."""
+        runs_controls = self.settings.controls or self.settings.gate is not None
+        return self.is_guarded or runs_controls or self.files.json is not None
+
+    def add(self, data: object) -> None:
+        """An entry for the result, or a feature's own note. It reaches xdist's controller too."""
+        role = self.role
+        if role is Role.WORKER:
+            self.unsent.append(data)
+        if not isinstance(data, Entry):
+            self._notes[type(data)].append(data)
+            return
+        self.report.add(data)
+        if self.keeper and role is Role.MAIN:
+            self.keeper.send(data)
+
+    def add_finding(self, title: str, verdict: Verdict, text: str, shown: bool = False) -> None:
+        from pytest_procsafe._core.printable import printable
+
+        self.add(Finding(printable(title), verdict, printable(text), shown))
+
+    def notes(self, kind: type[T]) -> list[T]:
+        return self._notes[kind]
+
+
+def _report_files(config: pytest.Config, options: argparse.Namespace) -> ReportFiles:
+    def path(name: str | None) -> str | None:
+        return str(config.invocation_params.dir / os.path.expanduser(name)) if name else None
+
+    junit = getattr(options, "xmlpath", None)
+    return ReportFiles(path(options.procsafe_report), path(junit and os.path.expandvars(junit)))
+
+
+def _void_earlier_report(path: str | None) -> None:
+    if path:
+        from pytest_procsafe._report import json_report
+
+        unfinished = Finding(THE_RUN, Verdict.COULD_NOT_GRADE, "the run did not finish")
+        try:
+            json_report.write(path, RunReport.of([unfinished]))
+        except OSError as error:
+            raise pytest.UsageError(f"--procsafe-report: {error}") from None
