@@ -1,8 +1,10 @@
-"""Each call of `Procs`, for each verdict that it can give. A test's name begins with its verdict.
+"""Each call of `Procs`, for each verdict that it can give.
 
-These run with the guard, without it, and as a plain program.
+A test's name begins with its verdict. Its docstring is part of the reason that must be given, with
+` ... ` for a gap. These run with the guard, without it, and as a plain program.
 """
 
+import json
 import os
 import signal
 import socket
@@ -45,6 +47,7 @@ def test_pass_ready_port(procs):
 
 
 def test_ungraded_ready_port_held_by_a_stranger(procs):
+    """nothing in its tree listens on port"""
     with socket.create_server(("127.0.0.1", 0)) as stranger:
         procs.spawn(plant.NAP, ready_port=stranger.getsockname()[1], timeout=0.1)
 
@@ -56,15 +59,18 @@ def test_pass_ready_path_and_callable(procs):
 
 
 def test_ungraded_ready_path_left_by_an_earlier_run(procs):
+    """stale was there before, and has not changed"""
     Path("stale").touch()
     procs.spawn(plant.NAP, ready_path="stale", timeout=0.1)
 
 
 def test_ungraded_dead_before_ready(procs):
+    """exited with status 3 before it was ready ... | last words"""
     procs.spawn(sh("echo last words; exit 3"), ready_output="never", timeout=300)
 
 
 def test_ungraded_spawn_cannot_start(procs):
+    """cannot start no-such-program"""
     procs.spawn(["no-such-program"])
 
 
@@ -82,10 +88,12 @@ def test_pass_daemonizes(procs):
 
 
 def test_ungraded_launcher_fails(procs):
+    """exited with status 1 before it was ready"""
     procs.spawn(sh("sleep 300 & exit 1"), daemonizes=True)
 
 
 def test_ungraded_launcher_leaves_nothing(procs):
+    """its launcher has not left a daemon"""
     procs.spawn(["true"], daemonizes=True)
 
 
@@ -101,10 +109,12 @@ def test_pass_wait(procs):
 
 
 def test_ungraded_wait_times_out(procs):
+    """was still running after 0.05 s"""
     procs.spawn(plant.NAP).wait(0.05)
 
 
 def test_ungraded_require_alive(procs):
+    """true exited with status 0"""
     child = procs.spawn(["true"])
     child.wait()
     child.require_alive()
@@ -115,10 +125,12 @@ def test_pass_run(procs):
 
 
 def test_fail_run_exits_1(procs):
+    """false exited with status 1"""
     procs.run(["false"]).assert_passed()
 
 
 def test_fail_run_leaks_a_daemon_that_holds_its_pipe(procs):
+    """and left 1 process running"""
     result = procs.run(sh("env -i setsid sleep 300 &"))
     if [each.command for each in result.leaked] == ["sleep 300"] and result.returncode == 0:
         procs.assert_gone(result.leaked[0], within=0)
@@ -126,14 +138,17 @@ def test_fail_run_leaks_a_daemon_that_holds_its_pipe(procs):
 
 
 def test_ungraded_run_exits_2(procs):
+    """exited with status 2"""
     procs.run(sh("exit 2")).assert_passed()
 
 
 def test_ungraded_run_is_killed(procs):
+    """was killed by SIGKILL"""
     procs.run(sh("kill -9 $$")).assert_passed()
 
 
 def test_ungraded_run_times_out(procs):
+    """timed out after 0.2 s"""
     script = "trap '' TERM; (env -i setsid sleep 300 & echo $!); sleep 300"
     result = procs.run(sh(script), timeout=0.2)
     assert (result.timed_out, result.verdict) == (True, Verdict.COULD_NOT_GRADE)
@@ -143,6 +158,7 @@ def test_ungraded_run_times_out(procs):
 
 
 def test_ungraded_run_cannot_start(procs):
+    """cannot start true: ... 'no-such-directory'"""
     procs.run(["true"], cwd="no-such-directory")
 
 
@@ -156,6 +172,7 @@ def test_pass_no_leaks(procs):
 
 
 def test_fail_no_leaks(procs):
+    """1 process still running after 0.1 s"""
     daemon = plant.daemon()
     try:
         procs.assert_no_leaks()
@@ -176,6 +193,7 @@ def test_pass_no_zombies(procs):
 
 
 def test_fail_no_zombies(procs):
+    """1 process exited, but nobody waited"""
     with zombie():
         procs.assert_no_zombies()
 
@@ -192,11 +210,13 @@ def test_pass_alive_and_gone_take_any_kind_of_process(procs):
 
 
 def test_fail_alive_is_not_fooled_by_a_zombie(procs):
+    """has exited"""
     with zombie() as process:
         procs.assert_alive(process.pid)
 
 
 def test_fail_alive_is_not_fooled_by_a_reused_pid(procs):
+    """is gone"""
     process = zombie()
     process.wait()
     process.pid = procs.spawn(plant.NAP).pid
@@ -204,6 +224,7 @@ def test_fail_alive_is_not_fooled_by_a_reused_pid(procs):
 
 
 def test_fail_gone(procs):
+    """still runs after 0.01 s"""
     procs.assert_gone(procs.spawn(plant.NAP), within=0.01)
 
 
@@ -216,10 +237,12 @@ def test_pass_orphans(procs):
 
 
 def test_fail_orphaned(procs):
+    """is no orphan: its spawner is alive"""
     procs.assert_orphaned(procs.spawn(plant.NAP))
 
 
 def test_ungraded_make_orphan(procs):
+    """No such file or directory: 'no-such-program'"""
     procs.make_orphan(["no-such-program"])
 
 
@@ -229,31 +252,37 @@ def test_pass_bystander(procs):
 
 
 def test_fail_bystander_is_killed(procs):
+    """was killed by SIGTERM: something signalled"""
     os.kill(procs.bystander(plant.NAP).pid, signal.SIGTERM)
 
 
 def test_fail_bystander_is_suspended(procs):
+    """was suspended by a signal"""
     pid = procs.bystander(plant.NAP).pid
     os.kill(pid, signal.SIGSTOP)
     os.waitid(os.P_PID, pid, os.WSTOPPED)
 
 
 def test_ungraded_bystander_exits_by_itself(procs):
+    """the bystander true exited with status 0"""
     procs.bystander(["true"]).wait()
 
 
 def test_fail_one_bystander_is_killed_and_another_exits(procs):
+    """was killed by SIGTERM: something signalled"""
     procs.bystander(["true"]).wait()
     os.kill(procs.bystander(plant.NAP).pid, signal.SIGTERM)
 
 
 def test_fail_a_close_that_is_ungraded_hides_no_failure(procs):
+    """still runs after 0 s"""
     with Procs() as inner:
         inner.bystander(["true"]).wait()
         inner.assert_gone(procs.spawn(plant.NAP), within=0)
 
 
 def test_ungraded_run_whose_exit_status_is_lost(procs):
+    """SIGCHLD is ignored"""
     before = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     try:
         procs.run(["false"]).assert_passed()
@@ -262,10 +291,12 @@ def test_ungraded_run_whose_exit_status_is_lost(procs):
 
 
 def test_ungraded_ready_keeps_raising(procs):
+    """ready() raises ZeroDivisionError"""
     procs.spawn(plant.NAP, ready=lambda: 1 / 0, timeout=0.01)
 
 
 def test_fail_run_leaks_a_daemon_that_has_reset_its_limits(procs):
+    """and left 1 process running"""
     code = f"import os, resource; {plant.DROP_MARK}; os.system('setsid sleep 300 &')"
     procs.run([sys.executable, "-ISc", code]).assert_passed()
 
@@ -287,12 +318,16 @@ def test_pass_two_at_once_stop_only_their_own(procs):
 
 
 if __name__ == "__main__":
+    results = {}
     for name, test in [(name, each) for name, each in globals().items() if name[:5] == "test_"]:
         try:
             with Procs(grace=0.1) as opened:
                 test(opened)
-            print(name, "pass")
-        except AssertionError:
-            print(name, "fail")
-        except CouldNotGrade:
-            print(name, "could-not-grade")
+            results[name] = "pass", None
+        except AssertionError as error:
+            results[name] = "fail", str(error)
+        except CouldNotGrade as error:
+            results[name] = "could-not-grade", error.reason
+        except Exception as error:
+            results[name] = "error", repr(error)
+    Path("results.json").write_text(json.dumps(results))

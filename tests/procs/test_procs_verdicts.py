@@ -1,48 +1,90 @@
-"""Runs tests/planted/test_procs_calls.py in each setting."""
+"""Runs tests/planted/test_procs_calls.py once in each setting, and checks each of its cases."""
 
+import ast
+import json
 import os
+import re
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
-from suites import IMPATIENT, as_pid_1
+from filelock import FileLock
+from suites import IMPATIENT, Suite, as_pid_1
 
+PLANTED = Path(__file__).parents[1] / "planted" / "test_procs_calls.py"
+REASONS = {
+    node.name: ast.get_docstring(node)
+    for node in ast.parse(PLANTED.read_text()).body
+    if isinstance(node, ast.FunctionDef) and node.name.startswith("test_")
+}
 VERDICTS = {"pass": "pass", "fail": "fail", "ungraded": "could-not-grade"}
+IN_PYTEST = ["guard", "no guard"]
+SETTINGS = [*IN_PYTEST, "outside pytest", "without pidfd"]
+
+
+def run_planted(suite, setting):
+    suite.use("plant.py", "deny.py", PLANTED.name)
+    if setting in IN_PYTEST:
+        result = suite.pytest(*IMPATIENT, guard=setting == "guard")
+        rows = {row["id"].split("::")[1]: row for row in result.report["tests"]}
+        run = {
+            "results": {name: (row["verdict"], row["reason"]) for name, row in rows.items()},
+            "junit": {name: result.junit_results(name) for name in rows},
+            "blamed": result.blamed,
+        }
+    else:
+        deny = [sys.executable, "deny.py", "ENOSYS", "pidfd_open"] * (setting == "without pidfd")
+        result = suite.run([*deny, sys.executable, "-Werror", PLANTED.name])
+        run = {"results": json.loads((suite.path / "results.json").read_text())}
+    return run | {"output": result.output, "survivors": [each.pid for each in suite.survivors()]}
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory, worker_id):
+    """Gives a setting's run. xdist's workers share it, so that it is made only once."""
+    shared = tmp_path_factory.getbasetemp()
+    shared = shared if worker_id == "master" else shared.parent
+
+    def run_in(setting):
+        record = shared / f"procs calls, {setting}.json"
+        with FileLock(f"{record}.lock"):
+            if not record.exists():
+                run = run_planted(Suite(tmp_path_factory.mktemp("calls")), setting)
+                record.write_text(json.dumps(run))
+            return json.loads(record.read_text())
+
+    return run_in
+
+
+@pytest.mark.parametrize("case", REASONS)
+@pytest.mark.parametrize("setting", SETTINGS)
+def test_verdict_and_reason(planted, setting, case):
+    run, expected = planted(setting), VERDICTS[case.split("_")[1]]
+    verdict, reason = run["results"][case]
+    assert verdict == expected, reason
+    if expected != "pass":
+        assert re.search(".*".join(map(re.escape, REASONS[case].split(" ... "))), reason, re.DOTALL)
+    if setting in IN_PYTEST:
+        in_junit = {"pass": set(), "fail": {"failure"}, "could-not-grade": {"error"}}[expected]
+        assert set(run["junit"][case]) == in_junit
+
+
+@pytest.mark.parametrize("setting", SETTINGS)
+def test_nothing_is_left(planted, setting):
+    assert planted(setting)["survivors"] == planted(setting).get("blamed", []) == []
+
+
+@pytest.mark.parametrize("setting", IN_PYTEST)
+def test_messages_point_at_the_users_line(planted, setting):
+    assert "pytest_procsafe/" not in planted(setting)["output"]
 
 
 @pytest.fixture
 def suite(suite):
-    suite.use("plant.py", "test_procs_calls.py")
+    suite.use("plant.py", PLANTED.name)
     yield suite
     assert suite.survivors() == []
-
-
-def assert_each_has_the_verdict_in_its_name(verdicts):
-    assert len(verdicts) == 43
-    assert verdicts == {name: VERDICTS[name.split("_")[1]] for name in verdicts}
-
-
-@pytest.mark.parametrize("guard", [True, False], ids=["guard", "no guard"])
-def test_in_pytest(suite, guard):
-    result = suite.pytest(*IMPATIENT, guard=guard)
-    assert_each_has_the_verdict_in_its_name(result.verdicts)
-    assert result.blamed == []
-    assert "exited with status 3 before it was ready" in result.output
-    assert "  | last words" in result.output
-    assert result.junit_results("test_fail_bystander_is_killed") == ["failure"]
-    assert "pytest_procsafe/" not in result.output  # messages point at the user's line
-
-
-def test_outside_pytest(suite):
-    output = suite.run([sys.executable, "-Werror", "test_procs_calls.py"]).output
-    assert_each_has_the_verdict_in_its_name(dict(line.split() for line in output.splitlines()))
-
-
-def test_without_pidfd(suite):
-    suite.use("deny.py")
-    deny = [sys.executable, "deny.py", "ENOSYS", "pidfd_open"]
-    output = suite.run([*deny, sys.executable, "test_procs_calls.py"]).output
-    assert_each_has_the_verdict_in_its_name(dict(line.split() for line in output.splitlines()))
 
 
 def test_a_process_that_cannot_be_read_is_could_not_grade(suite):
