@@ -13,31 +13,29 @@ from unittest import mock
 import filelock  # noqa: F401  (once here, rather than in each short-lived reaper)
 
 from benchmarks.measure import heading, row
+from pytest_procsafe import owned_scratch
 from pytest_procsafe._files import reaper
 from pytest_procsafe._files.liveness import OwnerIsGone
-from pytest_procsafe._files.usage import Surroundings
-from pytest_procsafe._scratch.lease import Lease
+from pytest_procsafe._files.usage import DirectoryUsage
 
 OWNERS, REAPERS, KILLS = 8, 4, 1000
 
 
 def own(root, tally):
-    spares = random.choice([[], None])  # as the fixture does it, or as owned_scratch does
     while True:
-        lease = Lease(None, spares=spares)
-        files = [Path(lease.path, str(number), "file") for number in range(5)]
-        for file in files:
-            file.parent.mkdir()
-            file.write_text("live")
-        time.sleep(random.random() * 0.01)
-        if any(file.read_text() != "live" for file in files):
-            raise RuntimeError(f"{lease.path} was changed")
-        lease.end()
+        with owned_scratch() as path:
+            files = [path / str(number) / "file" for number in range(5)]
+            for file in files:
+                file.parent.mkdir()
+                file.write_text("live")
+            time.sleep(random.random() * 0.01)
+            if any(file.read_text() != "live" for file in files):
+                raise RuntimeError(f"{path} was changed")
         os.write(tally, b"o")
 
 
 def reap_once(root, tally):
-    rule = OwnerIsGone(Surroundings(root))
+    rule = OwnerIsGone(DirectoryUsage(root))
     for entry in reaper.survey(reaper.children(root), rule):
         if reaper.carry_out(entry, rule).finding.decision == "reap":
             os.write(tally, b"r")

@@ -13,7 +13,7 @@ import pytest
 import pytest_procsafe
 from pytest_procsafe import Verdict, sabotage
 from pytest_procsafe._files import liveness
-from pytest_procsafe._files.usage import Surroundings
+from pytest_procsafe._files.usage import DirectoryUsage
 from pytest_procsafe._system import signals
 
 PACKAGE = Path(pytest_procsafe.__file__).parent
@@ -72,7 +72,7 @@ def test_catching_could_not_grade_does_not_make_it_a_pass(suite):
 
 
 def decision_on(entry):
-    rule = liveness.OwnerIsGone(Surroundings(str(entry.parent)))
+    rule = liveness.OwnerIsGone(DirectoryUsage(str(entry.parent)))
     return liveness.examine(str(entry), rule).finding.decision
 
 
@@ -95,7 +95,7 @@ def the_old_are_reaped(monkeypatch):
 
     def by_age(rule, owner, descriptor):
         if owner.created < time.time() - liveness.DAY:
-            return liveness.Finding("reap", "old")
+            return liveness.ReapFinding("reap", "old")
         return about_owner(rule, owner, descriptor)
 
     monkeypatch.setattr(liveness.OwnerIsGone, "about_owner", by_age)

@@ -33,12 +33,12 @@ def add_parser(subcommands: Any) -> None:
 def handle(arguments: argparse.Namespace) -> int:
     from pytest_procsafe._cli import faults, features
 
-    trials = faults.plant_all()
-    word_width = max(len(_WORDS[trial.verdict]) for trial in trials)
+    outcomes = faults.plant_all()
+    word_width = max(len(_WORDS[outcome.verdict]) for outcome in outcomes)
     print("Planted faults")
-    for trial in trials:
-        print(f"  {_WORDS[trial.verdict]:{word_width}}  {trial.fault:24}  {trial.evidence}")
+    for outcome in outcomes:
+        print(f"  {_WORDS[outcome.verdict]:{word_width}}  {outcome.fault:24}  {outcome.seen}")
     print("\nThis host")
     for name, present, without in features.survey():
         print(f"  has    {name}" if present else f"  LACKS  {name}: {without}")
-    return Verdict.worst(*(trial.verdict for trial in trials)).exit_code
+    return Verdict.worst(*(outcome.verdict for outcome in outcomes)).exit_code

@@ -45,13 +45,13 @@ with pytest_procsafe.owned_scratch() as path:
 Caught = tuple[bool, str]
 
 
-class Trial(NamedTuple):
+class FaultOutcome(NamedTuple):
     fault: str
     verdict: Verdict
-    evidence: str
+    seen: str
 
 
-def plant_all() -> list[Trial]:
+def plant_all() -> list[FaultOutcome]:
     with owned_scratch() as place, Procs() as procs:
         report = cache(partial(_run_leaky_tests, procs, place))
         faults: dict[str, Callable[[], Caught]] = {
@@ -64,12 +64,12 @@ def plant_all() -> list[Trial]:
         return [_try(fault, plant) for fault, plant in faults.items()]
 
 
-def _try(fault: str, plant: Callable[[], Caught]) -> Trial:
+def _try(fault: str, plant: Callable[[], Caught]) -> FaultOutcome:
     try:
-        caught, evidence = plant()
+        caught, seen = plant()
     except CouldNotGrade as error:
-        return Trial(fault, Verdict.COULD_NOT_GRADE, error.reason)
-    return Trial(fault, Verdict.PASS if caught else Verdict.FAIL, evidence)
+        return FaultOutcome(fault, Verdict.COULD_NOT_GRADE, error.reason)
+    return FaultOutcome(fault, Verdict.PASS if caught else Verdict.FAIL, seen)
 
 
 def _run_leaky_tests(procs: Procs, place: Path) -> Any:
@@ -85,14 +85,12 @@ def _run_leaky_tests(procs: Procs, place: Path) -> Any:
 
 def _leak(report: Any, test: str) -> Caught:
     pids = [leak["pid"] for leak in report["leaks"] if leak["test"] == f"test_planted.py::{test}"]
+    backend = f"the {report['backend']} backend"
     if not pids:
-        return False, f"the {report['backend']} backend did not blame {test}"
+        return False, f"{backend} did not blame {test}"
     if any((process := table.read(pid)) and process.alive for pid in pids):
         return False, f"pid {pids[0]} was blamed on {test}, but not stopped"
-    return (
-        True,
-        f"pid {pids[0]} was blamed on {test} by the {report['backend']} backend, and stopped",
-    )
+    return True, f"pid {pids[0]} was blamed on {test} by {backend}, and stopped"
 
 
 def _zombie(report: Any) -> Caught:

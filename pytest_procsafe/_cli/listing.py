@@ -5,50 +5,49 @@ from __future__ import annotations
 import argparse
 import json
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
+from pytest_procsafe._core.progress import progress
 from pytest_procsafe._core.redact import escape, redact
 from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._files import reaper, tree
-from pytest_procsafe._files.liveness import Entry, Rule
-from pytest_procsafe._files.usage import mounts
+from pytest_procsafe._files.liveness import ExaminedEntry, ReapRule
+from pytest_procsafe._files.usage import mount_points
 
-_DECISIONS = ("reap", "spare", "skip")
-_PROGRESS_SECONDS = 0.5
 _WIDEST_ALIGNED_NAME = 60
 
 
-class Row(NamedTuple):
-    entry: Entry
+class ListedEntry(NamedTuple):
+    entry: ExaminedEntry
     size: int | None
     age: float
 
 
 def go_through(
     parent: str,
-    rule: Rule,
+    rule: ReapRule,
     arguments: argparse.Namespace,
     worth_measuring: Callable[[str], bool] = lambda name: True,
     facts: dict[str, object] | None = None,
 ) -> int:
     """Decide about each entry, act if told to, and print it all. Returns the exit code."""
-    mount_points = {mount.point for mount in mounts()}
-    rows: list[Row] = []
+    mounted = mount_points()
+    rows: list[ListedEntry] = []
     interrupted = False
     paths = reaper.children(parent)
+    display = progress(lambda: f"{len(rows)} of {len(paths)} entries", sys.stderr, in_place=True)
     try:
-        with _progress(rows, len(paths)) if sys.stderr.isatty() else nullcontext():
+        with display if sys.stderr.isatty() else nullcontext():
             for entry in reaper.survey(paths, rule):
                 path = entry.directory.path
                 measured = worth_measuring(os.path.basename(path))
-                size = tree.size(path, mount_points) if measured else None
+                size = tree.size(path, mounted) if measured else None
                 outcome = reaper.carry_out(entry, rule) if arguments.apply else entry
-                rows.append(Row(outcome, size, max(0, time.time() - entry.created)))
+                rows.append(ListedEntry(outcome, size, max(0, time.time() - entry.created)))
     except KeyboardInterrupt:
         interrupted = True
     graded = not interrupted and not any(row.entry.finding.could_not_grade for row in rows)
@@ -64,32 +63,12 @@ def go_through(
     return verdict.exit_code
 
 
-@contextmanager
-def _progress(rows: Sequence[Row], total: int) -> Iterator[None]:
-    """From a thread, since a single entry may take minutes."""
-    began, done = time.monotonic(), threading.Event()
-
-    def show() -> None:
-        while not done.wait(_PROGRESS_SECONDS):
-            line = f"{len(rows)} of {total} entries, {time.monotonic() - began:.0f} s"
-            print(f"\r{line}", end="", file=sys.stderr, flush=True)
-        print("\r\x1b[K", end="", file=sys.stderr, flush=True)
-
-    thread = threading.Thread(target=show, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
-
-
-def _test(entry: Entry) -> str | None:
+def _test(entry: ExaminedEntry) -> str | None:
     owner = entry.finding.owner
     return redact(owner.test) if owner and owner.test else None
 
 
-def _as_json(row: Row) -> dict[str, Any]:
+def _as_json(row: ListedEntry) -> dict[str, Any]:
     finding = row.entry.finding
     return {
         "path": row.entry.directory.path,
@@ -102,7 +81,7 @@ def _as_json(row: Row) -> dict[str, Any]:
     }
 
 
-def _table(rows: Sequence[Row]) -> Iterator[str]:
+def _table(rows: Sequence[ListedEntry]) -> Iterator[str]:
     names = [escape(os.path.basename(row.entry.directory.path)) for row in rows]
     width = max((len(name) for name in names if len(name) <= _WIDEST_ALIGNED_NAME), default=0)
     for name, (entry, size, age) in zip(names, rows, strict=True):
@@ -125,10 +104,10 @@ def _in_words(seconds: float) -> str:
     return f"{seconds:.0f} s"
 
 
-def _totals(parent: str, rows: Sequence[Row], applied: bool) -> str:
+def _totals(parent: str, rows: Sequence[ListedEntry], applied: bool) -> str:
     labels = ("reaped", "spared", "skipped") if applied else ("to reap", "to spare", "to skip")
     parts = []
-    for decision, label in zip(_DECISIONS, labels, strict=True):
+    for decision, label in zip(("reap", "spare", "skip"), labels, strict=True):
         sizes = [row.size or 0 for row in rows if row.entry.finding.decision == decision]
         amount = f" ({tree.in_units(sum(sizes))})" if any(sizes) else ""
         parts.append(f"{len(sizes)} {label}{amount}")

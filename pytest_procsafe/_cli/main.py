@@ -1,17 +1,14 @@
-"""The `procsafe` command. Each module here is one subcommand."""
+"""The `procsafe` command. A subcommand imports what it needs only when it is chosen."""
 
 from __future__ import annotations
 
 import argparse
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 
+from pytest_procsafe._cli import doctor, reap, run, sweep
 from pytest_procsafe._core.redact import escape
 from pytest_procsafe._core.verdict import CouldNotGrade, Verdict
-
-# Each has `add_parser(subcommands)`, which sets the default `handle(arguments) -> exit code`.
-_SUBCOMMANDS = ["run", "reap", "sweep", "doctor"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,8 +18,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         epilog="Exit code: 0 pass, 1 fail, 2 could-not-grade.",
     )
     subcommands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name in _SUBCOMMANDS:
-        import_module(f"{__package__}.{name}").add_parser(subcommands)
+    for module in (run, reap, sweep, doctor):
+        module.add_parser(subcommands)  # which sets `handle(arguments) -> exit code`
     arguments = parser.parse_args(argv)
     try:
         code: int = arguments.handle(arguments)

@@ -45,9 +45,9 @@ def handle(arguments: argparse.Namespace) -> int:
     from pytest_procsafe._cli.listing import go_through
     from pytest_procsafe._files import root
     from pytest_procsafe._files.liveness import OwnerIsGone
-    from pytest_procsafe._files.usage import Surroundings
+    from pytest_procsafe._files.usage import DirectoryUsage
 
     parent = root.location()
     with suppress(FileNotFoundError):
         root.check(parent)
-    return go_through(parent, OwnerIsGone(Surroundings(parent)), arguments)
+    return go_through(parent, OwnerIsGone(DirectoryUsage(parent)), arguments)

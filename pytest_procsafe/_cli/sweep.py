@@ -106,7 +106,7 @@ def handle(arguments: argparse.Namespace) -> int:
     rule = LooksLikeLitter(
         arguments.directory, arguments.match, arguments.contains, arguments.unless_running
     )
-    count, blockers = rule.census.get()
+    count, blockers = rule.processes.get()
     namespace = pid_namespace()
     checked = f"checked {count} other processes in pid namespace {namespace or '(none)'}"
     if namespace not in (None, _HOST_NAMESPACE):

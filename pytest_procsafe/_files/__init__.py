@@ -1,4 +1,4 @@
-"""Owned directories, their removal, kept evidence and snapshots."""
+"""Directories that record their owner: making them, judging them and removing them."""
 
 import sys
 

@@ -49,19 +49,10 @@ def write_file(path: str, content: bytes) -> None:
     """Make a new private file."""
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
-        write_all(descriptor, content)
+        while content:
+            content = content[os.write(descriptor, content) :]
     finally:
         os.close(descriptor)
-
-
-def write_all(descriptor: int, content: bytes) -> None:
-    while content:
-        content = content[os.write(descriptor, content) :]
-
-
-def hold_shared_lock(descriptor: int) -> None:
-    """Give it up only by closing: a forked child shares the lock, and would unlock it for both."""
-    fcntl.flock(descriptor, fcntl.LOCK_SH)
 
 
 def lock_holder(descriptor: int) -> str | None:

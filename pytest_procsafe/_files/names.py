@@ -1,6 +1,4 @@
-"""The names that we give to our directories."""
-
-import re
+"""The names that we give to our directories, and the patterns that match them."""
 
 from pytest_procsafe._core.unpatched import os, time
 
@@ -8,13 +6,10 @@ HALF_MADE = ".procsafe-new-"
 HALF_REMOVED = ".procsafe-old-"
 
 _RANDOM = "[0-9a-f]{8}"
-_RESERVED = rf"\.procsafe-(?:new|old)-{_RANDOM}"
-_RUN = rf"\d{{8}}-\d{{6}}-{_RANDOM}"
-
-RESERVED_NAME = re.compile(_RESERVED)
-RUN_NAME = re.compile(_RUN)
-OURS_IN_ROOT = re.compile(f"{_RANDOM}|{_RESERVED}")
-OURS_IN_EVIDENCE = re.compile(f"{_RUN}|{_RESERVED}")
+RESERVED_NAME = rf"\.procsafe-(?:new|old)-{_RANDOM}"
+RUN_NAME = rf"\d{{8}}-\d{{6}}-{_RANDOM}"
+OURS_IN_ROOT = f"{_RANDOM}|{RESERVED_NAME}"
+OURS_IN_EVIDENCE = f"{RUN_NAME}|{RESERVED_NAME}"
 
 
 def random_name() -> str:

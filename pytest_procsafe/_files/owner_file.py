@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from pytest_procsafe._core.unpatched import os, time
-from pytest_procsafe._files.directory import write_all
+from pytest_procsafe._files.directory import write_file
 from pytest_procsafe._system import table
 from pytest_procsafe._system.linux import read_bytes
 
@@ -19,7 +19,9 @@ _LARGEST_FILE = 65536
 _LONGEST_TEST_ID = 1000
 
 
-class Owner(NamedTuple):
+class OwnerRecord(NamedTuple):
+    """What an `OWNER` file says. docs/scratch.md gives the format."""
+
     pid: int
     start: float
     boot_id: str | None
@@ -42,7 +44,7 @@ class Owner(NamedTuple):
         return same_boot and self.pid_namespace in (None, pid_namespace()) and not table.unusable()
 
 
-class Unreadable(Exception):
+class UnreadableOwnerFile(Exception):
     """There is an `OWNER`, but it says nothing that this release can rely on."""
 
 
@@ -86,10 +88,10 @@ def _start_of(pid: int) -> tuple[int, str | None]:
     return (process.start, boot_id()) if process else (0, None)
 
 
-def this_process(test: str | None) -> Owner:
+def this_process(test: str | None) -> OwnerRecord:
     pid = os.getpid()
     start, boot = _start_of(pid)
-    return Owner(
+    return OwnerRecord(
         pid=pid,
         start=start,
         boot_id=boot,
@@ -101,38 +103,31 @@ def this_process(test: str | None) -> Owner:
     )
 
 
-def write(directory: str, owner: Owner) -> None:
+def write(directory: str, owner: OwnerRecord) -> None:
     """Only in a directory that still has a reserved name, where nobody reads it."""
     record = (json.dumps({"format": FORMAT, **owner._asdict()}) + "\n").encode()
-    # Not O_TRUNC, after which ext4 writes the file out on close.
-    flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
-    descriptor = os.open(f"{directory}/{FILE_NAME}", flags, 0o600)
-    try:
-        write_all(descriptor, record)
-        os.ftruncate(descriptor, len(record))
-    finally:
-        os.close(descriptor)
+    write_file(f"{directory}/{FILE_NAME}", record)
 
 
-def read(directory_descriptor: int) -> Owner | None:
+def read(directory_descriptor: int) -> OwnerRecord | None:
     """The directory's record, or None if it has no `OWNER`."""
     try:
         content = _content(directory_descriptor)
     except FileNotFoundError:
         return None
     except OSError as error:
-        raise Unreadable(f"OWNER cannot be read: {error.strerror}") from None
+        raise UnreadableOwnerFile(f"OWNER cannot be read: {error.strerror}") from None
     return parse(content)
 
 
 def _content(directory_descriptor: int) -> bytes:
     status = os.lstat(FILE_NAME, dir_fd=directory_descriptor)
     if stat.S_ISLNK(status.st_mode):
-        raise Unreadable("OWNER is a symlink")
+        raise UnreadableOwnerFile("OWNER is a symlink")
     if not stat.S_ISREG(status.st_mode):
-        raise Unreadable("OWNER is not a regular file")
+        raise UnreadableOwnerFile("OWNER is not a regular file")
     if status.st_size > _LARGEST_FILE:
-        raise Unreadable(f"OWNER is larger than {_LARGEST_FILE} bytes")
+        raise UnreadableOwnerFile(f"OWNER is larger than {_LARGEST_FILE} bytes")
     flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
     descriptor = os.open(FILE_NAME, flags, dir_fd=directory_descriptor)
     try:
@@ -141,25 +136,25 @@ def _content(directory_descriptor: int) -> bytes:
         os.close(descriptor)
 
 
-def parse(content: bytes) -> Owner:
+def parse(content: bytes) -> OwnerRecord:
     try:
         record = json.loads(content)
     except (ValueError, RecursionError):
-        raise Unreadable("OWNER is not valid JSON") from None
+        raise UnreadableOwnerFile("OWNER is not valid JSON") from None
     version = record.get("format") if isinstance(record, dict) else None
     if type(version) is not int or version < 1:
-        raise Unreadable("OWNER names no format")
+        raise UnreadableOwnerFile("OWNER names no format")
     if version > FORMAT:
-        raise Unreadable("OWNER is of a newer format")
+        raise UnreadableOwnerFile("OWNER is of a newer format")
     for key, types in _TYPES.items():
         if key not in record or type(record[key]) not in types:
-            raise Unreadable(f"OWNER has no valid {key!r}")
+            raise UnreadableOwnerFile(f"OWNER has no valid {key!r}")
     for key, lowest, limit in (("pid", 1, 2**31), ("created", 0, 2**63)):
         if not lowest <= record[key] < limit:
-            raise Unreadable(f"OWNER has no valid {key!r}")
+            raise UnreadableOwnerFile(f"OWNER has no valid {key!r}")
     # Another writer's spelling of this boot or namespace must not pass for a different one.
     record["boot_id"] = record["boot_id"] and record["boot_id"].strip()
     if record["pid_namespace"] is not None:
         namespace = str(record["pid_namespace"]).strip()
         record["pid_namespace"] = f"pid:[{namespace}]" if namespace.isdigit() else namespace
-    return Owner(*(record[key] for key in Owner._fields))
+    return OwnerRecord(*(record[key] for key in OwnerRecord._fields))

@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._files import removal
 from pytest_procsafe._files.directory import OPEN_FLAGS
-from pytest_procsafe._files.liveness import Entry, Finding, Rule, examine
+from pytest_procsafe._files.liveness import (
+    ExaminedEntry,
+    OwnerIsGone,
+    ReapFinding,
+    ReapRule,
+    examine,
+)
+from pytest_procsafe._files.owner_file import OwnerRecord
+from pytest_procsafe._files.usage import DirectoryUsage
+
+_TAKEN = ReapFinding("skip", "removed by someone else meanwhile")
 
 
 def children(parent: str) -> list[str]:
@@ -18,11 +28,11 @@ def children(parent: str) -> list[str]:
         return []
 
 
-def survey(paths: Iterable[str], rule: Rule) -> Iterator[Entry]:
+def survey(paths: Iterable[str], rule: ReapRule) -> Iterator[ExaminedEntry]:
     return filter(None, (examine(path, rule) for path in paths))
 
 
-def carry_out(entry: Entry, rule: Rule) -> Entry:
+def carry_out(entry: ExaminedEntry, rule: ReapRule) -> ExaminedEntry:
     """Remove the entry if that was decided and still holds. The result says what happened."""
     if entry.finding.decision != "reap":
         return entry
@@ -31,14 +41,19 @@ def carry_out(entry: Entry, rule: Rule) -> Entry:
     except FileNotFoundError:
         finding = _TAKEN
     except OSError as error:
-        finding = Finding("spare", removal.complaint(error), could_not_grade=True)
+        finding = ReapFinding("spare", removal.complaint(error), could_not_grade=True)
     return entry._replace(finding=finding._replace(owner=entry.finding.owner))
 
 
-_TAKEN = Finding("skip", "removed by someone else meanwhile")
+def reap_silently(parent: str, wanted: Callable[[OwnerRecord], bool]) -> None:
+    """Remove our leftovers, and the directories of those dead owners that are `wanted`."""
+    rule = OwnerIsGone(DirectoryUsage(parent))
+    for entry in survey(children(parent), rule.by_record):
+        if entry.finding.owner is None or wanted(entry.finding.owner):
+            carry_out(entry, rule)
 
 
-def _take(entry: Entry, rule: Rule) -> Finding:
+def _take(entry: ExaminedEntry, rule: ReapRule) -> ReapFinding:
     # Imported only now: it is slow to import, and hooks into every later fork.
     from filelock import lock_descriptor, unlock_descriptor
 
@@ -47,7 +62,7 @@ def _take(entry: Entry, rule: Rule) -> Finding:
         if not entry.directory.matches(os.fstat(descriptor)):
             return _TAKEN
         if not lock_descriptor(descriptor, blocking=False):
-            return Finding("spare", "its lock was taken meanwhile")
+            return ReapFinding("spare", "its lock was taken meanwhile")
         try:
             finding = rule(os.path.basename(entry.directory.path), descriptor)
             if finding.decision == "reap" and not removal.remove(entry.directory):

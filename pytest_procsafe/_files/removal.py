@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import errno
+import re
 import stat
-from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -26,12 +26,11 @@ def remove(directory: Directory) -> bool:
         if _removed_as_empty(directory.path):
             return True
         # A half-made one is renamed too: either we do, or its maker does, but never both.
-        marked = name.startswith(HALF_REMOVED) and RESERVED_NAME.fullmatch(name)
-        if not marked and not RESERVED_NAME.fullmatch(os.path.basename(parent)):
+        if not (name.startswith(HALF_REMOVED) and re.fullmatch(RESERVED_NAME, name)):
             doomed = os.path.join(parent, HALF_REMOVED + random_name())
             os.rename(directory.path, doomed)
             directory = directory._replace(path=doomed)
-        _Descent(directory, lambda entry: True).run()
+        _TreeEmptier(directory, keep_files=False).run()
     except FileNotFoundError:
         return False
     with suppress(FileNotFoundError):
@@ -43,9 +42,7 @@ def drop_what_holds_nothing(directory: Directory) -> None:
     """Remove its sockets, pipes and devices, then its empty directories, itself included."""
     with suppress(OSError):
         if directory.matches(os.lstat(directory.path)) and not _removed_as_empty(directory.path):
-            _Descent(directory, _is_special, force=False).run()
-    with suppress(OSError):
-        if directory.matches(os.lstat(directory.path)):
+            _TreeEmptier(directory, keep_files=True).run()
             os.rmdir(directory.path)
 
 
@@ -68,25 +65,18 @@ def _removed_as_empty(path: str, parent: int | None = None) -> bool:
     return True
 
 
-def _is_special(entry: os.DirEntry[str]) -> bool:
-    return not (entry.is_symlink() or entry.is_file())
-
-
-class _Level(NamedTuple):
+class _EnteredDirectory(NamedTuple):
     directory: Directory  # its path is only its own name
     subdirectories: list[str]
 
 
-class _Descent:
+class _TreeEmptier:
     """Empties a tree with one open descriptor and no recursion, so that no depth is too great."""
 
-    def __init__(
-        self, top: Directory, unwanted: Callable[[os.DirEntry[str]], bool], force: bool = True
-    ) -> None:
+    def __init__(self, top: Directory, keep_files: bool) -> None:
         self._top = top
-        self._unwanted = unwanted
-        self._force = force
-        self._levels: list[_Level] = []
+        self._force = not keep_files  # what stays must keep its permissions too
+        self._levels: list[_EnteredDirectory] = []
         self._first_error: OSError | None = None
 
     def run(self) -> None:
@@ -126,7 +116,7 @@ class _Descent:
     def _clear(self, name: str) -> None:
         """Unlink the files of the directory just entered, and note its subdirectories."""
         status = os.fstat(self._here)
-        level = _Level(Directory.of(name, status), [])
+        level = _EnteredDirectory(Directory.of(name, status), [])
         self._levels.append(level)
         if self._force and status.st_mode & stat.S_IRWXU != stat.S_IRWXU:
             with suppress(PermissionError):
@@ -136,7 +126,7 @@ class _Descent:
             try:
                 if entry.is_dir(follow_symlinks=False):
                     level.subdirectories.append(entry.name)
-                elif self._unwanted(entry):
+                elif self._force or not (entry.is_symlink() or entry.is_file()):
                     os.unlink(entry.name, dir_fd=self._here)
             except OSError as error:
                 self._note(error, entry.name)

@@ -17,15 +17,16 @@ from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._core.verdict import could_not_grade, require
 from pytest_procsafe._files import owner_file, root
 from pytest_procsafe._files.directory import is_within
-from pytest_procsafe._files.liveness import Finding, in_use, leftover
+from pytest_procsafe._files.liveness import ReapFinding, in_use, leftover
 from pytest_procsafe._files.names import RESERVED_NAME
-from pytest_procsafe._files.usage import Recent, Surroundings, mount_of, mounts
+from pytest_procsafe._files.usage import DirectoryUsage, ExpiringAnswer, mount_of, mounts
 from pytest_procsafe._system import table
+from pytest_procsafe._system.tree import ancestors
 
 
-class Census(NamedTuple):
+class ProcessSearch(NamedTuple):
     checked: int
-    blockers: list[str]
+    blockers: list[str]  # a line for each process that matches
 
 
 class LooksLikeLitter:
@@ -45,35 +46,35 @@ class LooksLikeLitter:
         self._match = match
         self._contains = contains
         self._root = root.location()
-        self._surroundings = Surroundings(self.directory)
-        self.census = Recent(lambda: take_census(running))
+        self._usage = DirectoryUsage(self.directory)
+        self.processes = ExpiringAnswer(lambda: search_processes(running))
 
     def is_candidate(self, name: str) -> bool:
-        return fnmatchcase(name, self._match) or bool(RESERVED_NAME.fullmatch(name))
+        return fnmatchcase(name, self._match) or bool(re.fullmatch(RESERVED_NAME, name))
 
-    def __call__(self, name: str, descriptor: int) -> Finding:
+    def __call__(self, name: str, descriptor: int) -> ReapFinding:
         if not self.is_candidate(name):
-            return Finding("skip", "does not match")
+            return ReapFinding("skip", "does not match")
         finding = leftover(name) or self._judge(name, descriptor)
         if finding.decision != "reap":
             return finding
-        if blockers := self.census.get().blockers:
-            return Finding("spare", f"started meanwhile: {blockers[0]}", could_not_grade=True)
-        return in_use(name, self._surroundings) or finding
+        if blockers := self.processes.get().blockers:
+            return ReapFinding("spare", f"started meanwhile: {blockers[0]}", could_not_grade=True)
+        return in_use(name, self._usage) or finding
 
-    def _judge(self, name: str, descriptor: int) -> Finding:
+    def _judge(self, name: str, descriptor: int) -> ReapFinding:
         path = os.path.join(self.directory, name)
         with suppress(FileNotFoundError):
             os.lstat(owner_file.FILE_NAME, dir_fd=descriptor)
-            return Finding("skip", "has an OWNER: left to `procsafe reap`")
+            return ReapFinding("skip", "has an OWNER: left to `procsafe reap`")
         sign = next((glob for glob in self._contains if any(Path(path).glob(glob))), None)
         if sign is None:
-            return Finding("skip", "holds none of the --contains paths")
+            return ReapFinding("skip", "holds none of the --contains paths")
         if any(is_within(home, path) for home in self._homes):
-            return Finding("spare", "holds the home directory")
+            return ReapFinding("spare", "holds the home directory")
         if is_within(self._root, path) and os.path.lexists(self._root):
-            return Finding("spare", "holds the scratch root")
-        return Finding("reap", f"holds {sign}")
+            return ReapFinding("spare", "holds the scratch root")
+        return ReapFinding("reap", f"holds {sign}")
 
 
 def _homes() -> set[str]:
@@ -83,12 +84,13 @@ def _homes() -> set[str]:
     return {os.path.realpath(home) for home in homes if home}
 
 
-def take_census(running: Sequence[re.Pattern[str]]) -> Census:
+def search_processes(running: Sequence[re.Pattern[str]]) -> ProcessSearch:
     """Search every process's name and command line. Could-not-grade if any is hidden."""
-    _require_all_visible()
+    if cause := why_processes_are_hidden():
+        could_not_grade(f"processes are hidden from the sweep: {cause}")
     us = os.getpid()
     our_words = table.argv(us)
-    launchers = _ancestors(us)
+    launchers = ancestors()
     checked, blockers = 0, []
     for pid in table.pids():
         try:
@@ -102,31 +104,20 @@ def take_census(running: Sequence[re.Pattern[str]]) -> Census:
         texts = " ".join(searched), process.name
         if any(pattern.search(text) for pattern in running for text in texts):
             blockers.append(f"pid {pid}: {command_line(argv or [process.name])}")
-    return Census(checked, blockers)
+    return ProcessSearch(checked, blockers)
 
 
-def _require_all_visible() -> None:
+def why_processes_are_hidden() -> str | None:
     if fault := table.unusable():
-        could_not_grade(f"processes are hidden from the sweep: {fault}")
+        return fault
     listed = mount_of("/proc", mounts()).options.split(",")
     options = dict(option.partition("=")[::2] for option in listed)
     hidepid = options.get("hidepid", "off")
-    exempt = hidepid != "ptraceable" and int(options.get("gid", 0)) in (
-        os.getegid(),
-        *os.getgroups(),
-    )
-    require(
-        hidepid in ("0", "off") or exempt or os.geteuid() == 0,
-        f"other users' processes are hidden from the sweep: /proc has hidepid={hidepid}",
-    )
-
-
-def _ancestors(pid: int) -> set[int]:
-    found: set[int] = set()
-    while pid > 0 and pid not in found and (process := table.read(pid)):
-        found.add(pid)
-        pid = process.parent
-    return found
+    our_groups = os.getegid(), *os.getgroups()
+    exempt = hidepid != "ptraceable" and int(options.get("gid", 0)) in our_groups
+    if hidepid in ("0", "off") or exempt or os.geteuid() == 0:
+        return None
+    return f"/proc has hidepid={hidepid}"
 
 
 def _without_sweep(argv: Sequence[str], our_words: list[str]) -> Sequence[str]:

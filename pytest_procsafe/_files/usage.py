@@ -40,6 +40,10 @@ def mounts() -> list[Mount]:
         return [Mount(*partition[1:4]) for partition in psutil.disk_partitions(all=True)]
 
 
+def mount_points() -> set[str]:
+    return {mount.point for mount in mounts()}
+
+
 def _unescape(field: bytes) -> str:
     return os.fsdecode(re.sub(rb"\\([0-3][0-7]{2})", lambda code: bytes([int(code[1], 8)]), field))
 
@@ -50,7 +54,7 @@ def mount_of(path: str, among: list[Mount]) -> Mount:
     return max(above, key=lambda mount: len(mount.point), default=Mount("/", "unknown", ""))
 
 
-class Recent(Generic[T]):
+class ExpiringAnswer(Generic[T]):
     """An answer that is costly to get, and is got again once it is stale."""
 
     def __init__(self, look: Callable[[], T]) -> None:
@@ -67,14 +71,13 @@ class Recent(Generic[T]):
         return self._answer
 
 
-class Surroundings:
-    """Answers about the direct children of `parent`, which is a path without symlinks."""
+class DirectoryUsage:
+    """Who uses each entry of `parent`, and what is mounted in it. `parent` has no symlinks."""
 
     def __init__(self, parent: str) -> None:
-        self.parent = parent
         self._prefix = parent.rstrip("/") + "/"
-        self._users = Recent(self._find_users)
-        self._mounts = Recent(self._find_mounts)
+        self._users = ExpiringAnswer(self._find_users)
+        self._mounts = ExpiringAnswer(self._find_mounts)
 
     def user_of(self, name: str) -> int | None:
         """The pid of a process that has something in the entry open, or works in it."""
@@ -96,7 +99,7 @@ class Surroundings:
     def _find_mounts(self) -> tuple[Mount, dict[str, str]]:
         every = mounts()
         inside = {name: mount.point for mount in every if (name := self._entry_of(mount.point))}
-        return mount_of(self.parent, every), inside
+        return mount_of(self._prefix, every), inside
 
     def _find_users(self) -> dict[str, int]:
         users: dict[str, int] = {}
@@ -109,6 +112,9 @@ class Surroundings:
                 if name and not (pid == us and is_descriptor and path == self._prefix + name):
                     users.setdefault(name, pid)
         return users
+
+
+Surroundings = DirectoryUsage  # as the controls still import it
 
 
 def _bound_sockets() -> dict[str, str]:

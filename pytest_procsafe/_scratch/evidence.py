@@ -5,17 +5,17 @@ from __future__ import annotations
 import errno
 import re
 import stat
-from collections.abc import Iterable
 from contextlib import suppress
 from itertools import count
 
-from pytest_procsafe._core.redact import redact
+from pytest_procsafe._core.redact import escape, redact
+from pytest_procsafe._core.test_ids import parse_id
 from pytest_procsafe._core.unpatched import os
-from pytest_procsafe._files import removal, tree
-from pytest_procsafe._files.directory import Directory, exists, make_private, write_all, write_file
-from pytest_procsafe._files.owned import Owned
+from pytest_procsafe._files import tree
+from pytest_procsafe._files.directory import exists, make_private, write_file
+from pytest_procsafe._files.owned import OwnedDirectory
 from pytest_procsafe._files.owner_file import FILE_NAME as OWNER
-from pytest_procsafe._files.usage import mounts
+from pytest_procsafe._files.usage import mount_points
 
 FINISHED = "FINISHED"
 _GITIGNORE = ".gitignore"
@@ -28,12 +28,13 @@ _BLOCK = 4096
 _MOST_NAMED = 5
 
 
-class Run:
-    """Several processes may share one: the first makes it, and each holds its lock."""
+class RunDirectory:
+    """Where a run keeps evidence. Its first process to need it makes it, and each locks it."""
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self._owned: Owned | None = None
+        self.printable_path = escape(path)
+        self._owned: OwnedDirectory | None = None
         self._copied = 0
         self._numbers: dict[str, count[int]] = {}
 
@@ -44,9 +45,9 @@ class Run:
         self.close()
         make_private(os.path.dirname(self.path))
         try:
-            self._owned = Owned.create(self.path, None)
+            self._owned = OwnedDirectory.create(self.path, None)
         except FileExistsError:
-            self._owned = Owned(self.path)
+            self._owned = OwnedDirectory(self.path)
         # Here, not in the parent, which may hold the user's own files.
         with suppress(FileExistsError):
             write_file(f"{self.path}/{_GITIGNORE}", b"*\n")
@@ -70,7 +71,7 @@ class Run:
         def failed(path: str, error: OSError) -> None:
             failures.append(f"{os.path.relpath(path, source)} ({error.strerror})")
 
-        found = tree.walk(source, {mount.point for mount in mounts()}, failed)
+        found = tree.walk(source, mount_points(), failed)
         files = sorted(
             (status.st_size, path, status) for path, status in found if is_worth_keeping(status)
         )
@@ -114,21 +115,10 @@ def holds_anything(directory: str) -> bool:
     return any(is_worth_keeping(status) for _, status in tree.walk(directory, ()))
 
 
-def keep_output(transcripts: Iterable[tuple[str, str]], target: str) -> None:
-    for name, text in dict(transcripts).items():
-        make_private(target)
-        write_file(f"{target}/{name}", text.encode(errors="backslashreplace"))
-
-
-def tidy(directory: str) -> None:
-    with suppress(OSError):
-        removal.drop_what_holds_nothing(Directory.of(directory, os.lstat(directory)))
-
-
 def _file_name(test: str) -> str:
     """Short, and safe to paste into a shell. The test's own name matters more than its file's."""
-    module, _, name = redact(test[:1000]).partition("::")
-    words = re.sub(r"[^\w.]+", "-", f"{os.path.basename(module)[:40]} {name}").strip("-.")
+    file, name, case, _ = parse_id(redact(test[:1000]))
+    words = re.sub(r"[^\w.]+", "-", f"{os.path.basename(file)[:40]} {name}{case}").strip("-.")
     return words.encode()[:120].decode(errors="ignore") or "test"
 
 
@@ -142,24 +132,20 @@ def _copy(source: str, status: os.stat_result, target: str) -> None:
     if stat.S_ISLNK(status.st_mode):
         os.symlink(os.readlink(source), target)
     else:
-        _copy_content(source, status, target)
+        write_file(target, _content(source, status.st_size))
+        os.chmod(target, status.st_mode & 0o777)
     os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns), follow_symlinks=False)
 
 
-def _copy_content(source: str, status: os.stat_result, target: str) -> None:
+def _content(path: str, size: int) -> bytes:
     # A process that the test left running may be changing the file, or its kind.
-    reading = os.open(source, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     try:
-        if not stat.S_ISREG(os.fstat(reading).st_mode):
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
             raise OSError(errno.EINVAL, "no longer a regular file")
-        writing = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        try:
-            left = status.st_size
-            while left and (chunk := os.read(reading, min(left, 1 << 20))):
-                write_all(writing, chunk)
-                left -= len(chunk)
-            os.fchmod(writing, status.st_mode & 0o777)
-        finally:
-            os.close(writing)
+        content = b""
+        while chunk := os.read(descriptor, size - len(content)):
+            content += chunk
+        return content
     finally:
-        os.close(reading)
+        os.close(descriptor)

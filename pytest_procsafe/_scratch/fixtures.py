@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -20,7 +19,7 @@ def scratch(request: pytest.FixtureRequest) -> Path:
     __tracebackhide__ = True
     if request.config.stash[RUN].role is Role.TRIAL:
         return _throwaway(request)
-    return Path(request.config.stash[EVIDENCE].attempt_at(request.node.nodeid).scratch())
+    return Path(request.config.stash[EVIDENCE].files_of(request.node.nodeid).scratch())
 
 
 @pytest.fixture
@@ -29,13 +28,13 @@ def artifacts(request: pytest.FixtureRequest) -> Path:
     __tracebackhide__ = True
     if request.config.stash[RUN].role is Role.TRIAL:
         return _throwaway(request)
-    return Path(request.config.stash[EVIDENCE].attempt_at(request.node.nodeid).artifacts())
+    return Path(request.config.stash[EVIDENCE].files_of(request.node.nodeid).artifacts())
 
 
 def _throwaway(request: pytest.FixtureRequest) -> Path:
     """For a control's trial, which fails on purpose and leaves no evidence."""
-    from pytest_procsafe._scratch.scratch import owned_scratch
+    from pytest_procsafe._scratch.directory import ScratchDirectory
 
-    stack = ExitStack()
-    request.addfinalizer(stack.close)
-    return stack.enter_context(owned_scratch())
+    directory = ScratchDirectory(request.node.nodeid)
+    request.addfinalizer(directory.remove)
+    return Path(directory.path)

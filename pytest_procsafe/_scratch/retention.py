@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import re
+
 from pytest_procsafe._core.unpatched import os, time
 from pytest_procsafe._files import reaper, tree
-from pytest_procsafe._files.liveness import DAY, Finding, OwnerIsGone
+from pytest_procsafe._files.liveness import DAY, OwnerIsGone, ReapFinding
 from pytest_procsafe._files.names import OURS_IN_EVIDENCE
-from pytest_procsafe._files.owner_file import Owner
-from pytest_procsafe._files.usage import Surroundings, mounts
+from pytest_procsafe._files.owner_file import OwnerRecord
+from pytest_procsafe._files.usage import DirectoryUsage, mount_points
 from pytest_procsafe._scratch.evidence import FINISHED
 
 MOST_BYTES = 64 * 10**6
 
 
 class _RunIsOver(OwnerIsGone):
-    def about_owner(self, owner: Owner, descriptor: int) -> Finding:
+    def about_owner(self, owner: OwnerRecord, descriptor: int) -> ReapFinding:
         # Its process may live on, as after pytest.main(), or may have been on another host.
         if os.access(FINISHED, os.F_OK, dir_fd=descriptor):
-            return Finding("reap", "finished")
+            return ReapFinding("reap", "finished")
         return super().about_owner(owner, descriptor)
 
 
@@ -26,10 +28,10 @@ def prune(home: str, current: str | None = None) -> None:
 
     The newest stays whatever its age and size. `current` counts as finished, and stays too.
     """
-    rule = _RunIsOver(Surroundings(home))
+    rule = _RunIsOver(DirectoryUsage(home))
     # A run that its user renamed is no longer ours to prune.
     paths = reaper.children(home)
-    ours = [path for path in paths if OURS_IN_EVIDENCE.fullmatch(os.path.basename(path))]
+    ours = [path for path in paths if re.fullmatch(OURS_IN_EVIDENCE, os.path.basename(path))]
     runs = []
     for entry in reaper.survey(ours, rule.by_record):
         if entry.finding.owner is None:
@@ -39,10 +41,10 @@ def prune(home: str, current: str | None = None) -> None:
     if len(runs) < 2:
         return
     runs.sort(key=lambda entry: entry.created, reverse=True)
-    mount_points = {mount.point for mount in mounts()}
+    mounted = mount_points()
     total = 0
     for entry in runs:
         if total <= MOST_BYTES:
-            total += tree.size(entry.directory.path, mount_points, enough=MOST_BYTES) or 0
+            total += tree.size(entry.directory.path, mounted, enough=MOST_BYTES) or 0
         if entry is not runs[0] and (total > MOST_BYTES or time.time() - entry.created > DAY):
             reaper.carry_out(entry, rule)

@@ -25,13 +25,13 @@ def owned_scratch(*, user: str | int | None = None) -> Iterator[Path]:
     require_posix("owned_scratch")
     from pathlib import Path  # not a global, which an import under pyfakefs would leave fake
 
-    from pytest_procsafe._scratch.lease import Lease
+    from pytest_procsafe._scratch.directory import ScratchDirectory
 
     # pytest adds the phase, as in "test_a.py::test_x (setup)".
     test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
-    lease = Lease(test or None, user)
+    directory = ScratchDirectory(test or None, user)
     try:
-        yield Path(lease.path)
+        yield Path(directory.path)
     finally:
-        if complaint := lease.end():
+        if complaint := directory.remove():
             print("procsafe:", escape(complaint), file=sys.stderr)

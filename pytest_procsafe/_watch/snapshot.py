@@ -35,7 +35,10 @@ def _signature(status: os.stat_result) -> Signature:
 
 
 class Snapshot:
-    """`passed_over(directory)` gives a test for names in it that do not count, or None."""
+    """The signature of every path under the roots, at one moment.
+
+    `passed_over(directory)` gives a test for names in it that do not count, or None.
+    """
 
     def __init__(
         self,

@@ -7,6 +7,7 @@ import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import translate
+from functools import partial
 from typing import TYPE_CHECKING
 
 from pytest_procsafe._core.redact import escape
@@ -43,7 +44,7 @@ class Watch:
         self,
         roots: Sequence[str | os.PathLike[str]],
         budget: int = 200_000,
-        ours: Mapping[str, re.Pattern[str]] | None = None,
+        ours: Mapping[str, str] | None = None,
     ) -> None:
         __tracebackhide__ = True
         if type(budget) is not int or budget < 0:
@@ -52,15 +53,11 @@ class Watch:
         self._ours = dict(self._as_seen_from_roots(ours or {}))
         # We make these when they are first needed, so their appearing is no stray write.
         self._made_by_us = {above for home in self._ours for above in _lineage(home)}
-        self._look: Callable[[], Snapshot] = lambda: Snapshot(
-            self._roots, budget, self._passed_over
-        )
+        self._look = partial(Snapshot, self._roots, budget, self._passed_over)
         self._before = self._look()
         self._before.wait_for_clock_tick()
 
-    def _as_seen_from_roots(
-        self, ours: Mapping[str, re.Pattern[str]]
-    ) -> Iterator[tuple[str, re.Pattern[str]]]:
+    def _as_seen_from_roots(self, ours: Mapping[str, str]) -> Iterator[tuple[str, str]]:
         for root in self._roots:
             target = os.path.realpath(root)
             for home, names in ours.items():
@@ -69,7 +66,7 @@ class Watch:
                     yield os.path.normpath(os.path.join(root, below)), names
 
     def _passed_over(self, directory: str) -> Callable[[str], object] | None:
-        return self._ours[directory].fullmatch if directory in self._ours else None
+        return re.compile(self._ours[directory]).fullmatch if directory in self._ours else None
 
     def changes(self) -> Changes:
         """What differs now. A rename is one path deleted and another created."""

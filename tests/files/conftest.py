@@ -1,5 +1,5 @@
 import pytest
-from litter import Owner
+from litter import OwningProcess
 
 
 @pytest.fixture
@@ -15,7 +15,7 @@ def owner(root):
     started = []
 
     def start():
-        started.append(Owner())
+        started.append(OwningProcess())
         return started[-1]
 
     yield start

@@ -10,19 +10,21 @@ import sys
 import tempfile
 import traceback
 import warnings
-from contextlib import contextmanager, suppress
+from collections import namedtuple
+from contextlib import contextmanager, redirect_stdout, suppress
+from io import StringIO
 from pathlib import Path
+from unittest import mock
 
 import filelock  # noqa: F401 (loaded now: an ordinary user may not be able to read it later)
 import pytest
 
 from pytest_procsafe import owned_scratch
-from pytest_procsafe._files import reaper
+from pytest_procsafe._cli import listing  # noqa: F401
+from pytest_procsafe._cli.main import main
 from pytest_procsafe._files.directory import Directory
-from pytest_procsafe._files.liveness import OwnerIsGone
 from pytest_procsafe._files.removal import remove
-from pytest_procsafe._files.usage import Surroundings
-from pytest_procsafe._scratch import lease  # noqa: F401
+from pytest_procsafe._scratch import directory  # noqa: F401
 
 NOBODY = 65534
 DAY = 86400
@@ -35,7 +37,7 @@ def fork():
         return os.fork()
 
 
-class Owner:
+class OwningProcess:
     """A forked process that enters `holding()`, and stays there until it is told otherwise."""
 
     def __init__(self, holding=owned_scratch):
@@ -75,12 +77,17 @@ def edit_owner(entry, **changes):
     file.write_text(json.dumps(json.loads(file.read_bytes()) | changes))
 
 
+Listed = namedtuple("Listed", "decision reason could_not_grade")
+
+
 def reap(root, apply=True):
-    """Each entry's finding, by name."""
-    rule = OwnerIsGone(Surroundings(str(root)))
-    entries = reaper.survey(reaper.children(str(root)), rule)
-    done = (reaper.carry_out(entry, rule) if apply else entry for entry in entries)
-    return {os.path.basename(entry.directory.path): entry.finding for entry in done}
+    """What `procsafe reap` says of each entry, by name."""
+    with mock.patch.dict(os.environ, PROCSAFE_ROOT=str(root)), redirect_stdout(StringIO()) as said:
+        main(["reap", "--json", *["--apply"] * apply])
+    return {
+        os.path.basename(entry["path"]): Listed(*(entry[key] for key in Listed._fields))
+        for entry in json.loads(said.getvalue())["entries"]
+    }
 
 
 def identity(path):

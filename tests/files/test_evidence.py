@@ -15,7 +15,7 @@ from suites import XDIST
 from pytest_procsafe import expect_could_not_grade
 from pytest_procsafe._files.names import run_name
 from pytest_procsafe._scratch import evidence
-from pytest_procsafe._scratch.attempt import Attempt
+from pytest_procsafe._scratch.files_of_test import FilesOfTest
 
 
 def test_what_did_not_pass_is_kept_and_its_message_says_where(suite, root, workers):
@@ -174,15 +174,19 @@ def test_an_interrupted_worker_has_its_evidence_named(suite):
     assert run in printed_places(result)
 
 
-def test_a_link_that_replaced_scratch_is_not_followed(root, tmp_path):
-    (tmp_path / "private").mkdir()
-    (tmp_path / "private/key").touch()
-    attempt = Attempt("test_a", evidence.Run(f"{tmp_path}/kept/{run_name()}"))
-    scratch = Path(attempt.scratch())
-    scratch.rmdir()
-    scratch.symlink_to(tmp_path / "private")
-    assert attempt.end(False, []) == []
-    assert list(tmp_path.rglob("key")) == [tmp_path / "private/key"]
+def test_a_link_that_replaced_scratch_is_not_followed(suite):
+    private = suite.write("private/key", "").parent
+    suite.write(
+        "test_a.py",
+        f"""
+        def test_a(scratch):
+            scratch.rmdir()
+            scratch.symlink_to({str(private)!r})
+            assert "the end" == "reached"
+        """,
+    )
+    assert "'the end' == 'reached'" in suite.pytest().output
+    assert list(suite.path.rglob("key")) == [private / "key"]
 
 
 @pytest.mark.skipif(pytest.version_tuple < (9,), reason="pytest 9 added subtests")
@@ -243,12 +247,12 @@ def test_a_full_disk_gives_clear_messages_and_no_wrong_verdict(suite):
 def test_a_read_only_project_as_an_ordinary_user():
     def check(home):
         (home / "project").mkdir(0o500)
-        attempt = Attempt("test_a", evidence.Run(f"{home}/project/kept/{run_name()}"))
-        Path(attempt.scratch(), "log").touch()
+        files = FilesOfTest("test_a", evidence.RunDirectory(f"{home}/project/kept/{run_name()}"))
+        Path(files.scratch(), "log").touch()
         with expect_could_not_grade() as verdict:
-            attempt.artifacts()
+            files.artifacts()
         assert "Set procsafe_artifacts" in verdict.reason
-        return attempt.promise(False), attempt.end(False, []), os.listdir(home / "root")
+        return files.promise(False), files.end(False, []), os.listdir(home / "root")
 
     said = "Evidence could not be kept under procsafe_artifacts: Permission denied"
     assert as_ordinary_user(check) == (said, [f"test_a: {said}"], [])
@@ -259,8 +263,8 @@ def test_files_are_kept_as_they_are_as_an_ordinary_user():
     content = b"\xef\xbb\xbftoken=secret\r\n\xff"
 
     def check(home):
-        attempt = Attempt("test_a", evidence.Run(f"{home}/kept/{run_name()}"))
-        for top in map(Path, (attempt.scratch(), attempt.artifacts())):
+        files = FilesOfTest("test_a", evidence.RunDirectory(f"{home}/kept/{run_name()}"))
+        for top in map(Path, (files.scratch(), files.artifacts())):
             (top / "empty/too").mkdir(parents=True)
             os.mkfifo(top / "empty/pipe")
             (top / "a b").mkdir()
@@ -269,13 +273,12 @@ def test_files_are_kept_as_they_are_as_an_ordinary_user():
             os.utime(top / odd, (1, 1))
             (top / "link").symlink_to(home)
             (top / "dangling").symlink_to("nowhere")
-        Path(attempt.scratch(), "closed").mkdir(0)
+        Path(files.scratch(), "closed").mkdir(0)
 
-        notes = attempt.end(False, [("server.log", "listening\n")])
+        notes = files.end(False, [])
 
         assert notes == ["test_a: could not keep: closed (Permission denied)"]
-        assert Path(attempt.directory, "output/server.log").read_text() == "listening\n"
-        for top in (Path(attempt.directory, name) for name in ("scratch", "artifacts")):
+        for top in (Path(files.directory, name) for name in ("scratch", "artifacts")):
             assert sorted(os.listdir(top)) == ["a b", "dangling", "link"]
             assert (top / "link").readlink() == home
             status = (top / odd).stat()
@@ -308,7 +311,7 @@ def test_many_failures_cannot_fill_the_disk(tmp_path, monkeypatch):
     (tmp_path / "scratch").mkdir()
     (tmp_path / "scratch/big").write_bytes(bytes(2_000_000))
     (tmp_path / "scratch/log").write_bytes(b"small")
-    run = evidence.Run(str(tmp_path))
+    run = evidence.RunDirectory(str(tmp_path))
     notes = [run.keep_tree(f"{tmp_path}/scratch", f"{tmp_path}/{name}") for name in "ab"]
     assert notes == [[], ["too big to keep: big (2.0 MB)"]]
     assert os.listdir(tmp_path / "b") == ["log"]

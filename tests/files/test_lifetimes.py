@@ -11,10 +11,10 @@ from unittest import mock
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
-from litter import DAY, Owner, edit_owner, reap
+from litter import DAY, OwningProcess, edit_owner, reap
 
 from pytest_procsafe._files.names import run_name
-from pytest_procsafe._scratch.evidence import Run
+from pytest_procsafe._scratch.evidence import RunDirectory
 from pytest_procsafe._scratch.retention import prune
 
 
@@ -29,14 +29,14 @@ class Lifetimes(RuleBasedStateMachine):
 
     @contextmanager
     def a_run(self):
-        run = Run(f"{self.home}/{run_name()}")
+        run = RunDirectory(f"{self.home}/{run_name()}")
         yield run.new_directory("test_x")
         run.finish()
 
     @rule(evidence=st.booleans(), hidden=st.booleans())
     def start(self, evidence, hidden):
         with mock.patch.dict(os.environ, PROCSAFE_ROOT=str(self.root)):
-            owner = Owner(self.a_run) if evidence else Owner()
+            owner = OwningProcess(self.a_run) if evidence else OwningProcess()
         self.live.append(owner)
         owner.created = next(self.clock)
         edit_owner(owner.entry, created=owner.created)

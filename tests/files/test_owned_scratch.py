@@ -23,8 +23,6 @@ from litter import (
 
 from pytest_procsafe import expect_could_not_grade, owned_scratch
 from pytest_procsafe._files import owned, owner_file
-from pytest_procsafe._scratch import lease
-from pytest_procsafe._system import table
 
 
 def is_locked(entry):
@@ -54,7 +52,7 @@ def test_it_is_empty_private_recorded_locked_and_then_gone(root, request):
         assert json.loads((path.parent / "OWNER").read_bytes()) == {
             "format": 1,
             "pid": os.getpid(),
-            "start": table.read(os.getpid()).start,
+            "start": int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19]),
             "boot_id": Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
             "pid_namespace": os.readlink("/proc/self/ns/pid"),
             "host": socket.gethostname(),
@@ -150,8 +148,8 @@ def test_nobody_is_left_working_in_a_removed_directory(root, tmp_path, monkeypat
 
 @pytest.mark.parametrize("step", ["mkdir", "open"])
 def test_a_draft_that_a_reaper_takes_is_made_again(root, monkeypatch, step):
-    root.mkdir(0o700)
-    lease._reaped_roots.add(str(root))
+    with owned_scratch():  # the first request makes the root, and reaps it
+        pass
     original = getattr(os, step)
     taken = {}
 
@@ -168,51 +166,13 @@ def test_a_draft_that_a_reaper_takes_is_made_again(root, monkeypatch, step):
         assert is_locked(path.parent)
 
 
-@pytest.mark.parametrize(
-    "mischief",
-    [
-        lambda path: (path / "file").touch(),
-        lambda path: (path.parent / "beside").touch(),
-        lambda path: path.parent.chmod(0o755),
-        lambda path: (path.rmdir(), path.symlink_to(path.parent.parent)),
-        lambda path: (path.parent / "OWNER").unlink(),
-        lambda path: os.close(descriptor_of(path.parent)),
-    ],
-    ids=["none", "file beside", "mode", "symlink", "no OWNER", "lock closed"],
-)
-def test_a_parent_that_is_used_again_shows_nothing_of_its_past(root, mischief):
-    def check():
-        spares = []
-        first = lease.Lease("a rather long name", spares=spares)
-        mischief(Path(first.path))
-        first.end()
-        assert not Path(first.path).parent.exists()
-        path = Path(lease.Lease("short", spares=spares).path)
-        assert str(path) != first.path
-        assert sorted(root.rglob("*")) == [path.parent, path.parent / "OWNER", path]
-        assert json.loads((path.parent / "OWNER").read_bytes())["test"] == "short"
-        assert stat.S_IMODE(path.parent.stat().st_mode) == 0o700
-        assert is_locked(path.parent)
-
-    in_child(check)
-
-
 def test_what_was_left_in_one_scratch_has_no_way_into_a_later_one(root):
-    spares = []
-    first = lease.Lease(None, spares=spares)
-    # As for a process that works there: ".." outlives the directory's removal.
-    left_in = os.open(first.path, os.O_RDONLY)
-    first.end()
-    for _ in range(250):
-        later = lease.Lease(None, spares=spares)
-        assert len(later.path) == len(first.path)
-        with pytest.raises(FileNotFoundError):
-            os.mkdir(f"../{Path(first.path).name}/intruder", dir_fd=left_in)
-        later.end()
+    with owned_scratch() as first:
+        # As for a process that works there: ".." outlives the directory's removal.
+        left_in = os.open(first, os.O_RDONLY)
+    with owned_scratch() as later, pytest.raises(FileNotFoundError):
+        os.mkdir(f"../{later.name}/intruder", dir_fd=left_in)
     os.close(left_in)
-    for spare in spares:
-        spare.remove()
-    assert os.listdir(root) == []
 
 
 def test_the_first_request_reaps_only_what_died_a_day_ago(root, owner, capfd):

@@ -5,6 +5,7 @@ import os
 import pty
 import re
 import select
+import shutil
 import signal
 import socket
 import sys
@@ -17,7 +18,7 @@ from hypothesis import strategies as st
 from litter import (
     DAY,
     NOBODY,
-    Owner,
+    OwningProcess,
     as_ordinary_user,
     edit_owner,
     fork,
@@ -53,7 +54,7 @@ def test_a_live_owner_is_spared_at_any_age(root, owner):
     edit_owner(live.entry, created=long_ago)
     for path in (live.entry, *live.entry.rglob("*")):
         os.utime(path, (long_ago, long_ago))
-    assert only(reap(root))[:3] == ("spare", f"owner pid {live.pid} is alive", False)
+    assert only(reap(root)) == ("spare", f"owner pid {live.pid} is alive", False)
     assert (live.path / "data").read_text() == "live"
 
 
@@ -83,7 +84,7 @@ def test_a_dead_owners_directory_is_spared_while_used(root, owner, how):
             user = stack.enter_context(running("sleep", "600", **options))
         if "deleted" in how:
             (dead.path / "data").unlink()
-        assert only(reap(root))[:3] == ("spare", f"in use by pid {user.pid}", False)
+        assert only(reap(root)) == ("spare", f"in use by pid {user.pid}", False)
     assert only(reap(root)).decision == "reap"
 
 
@@ -123,10 +124,11 @@ def test_what_nobody_holds_is_never_called_in_use(root, owner):
 def test_an_owner_from_elsewhere_is_judged_by_its_lock_on_a_local_disk(root, owner, elsewhere):
     foreign = owner()
     edit_owner(foreign.entry, **elsewhere)
-    assert only(reap(root)).decision == "spare"
+    assert only(reap(root)) == ("spare", f"in use by pid {foreign.pid}", False)
     foreign.end()
     edit_owner(foreign.entry, pid=os.getpid(), start=owner_file.this_process(None).start)
-    assert only(reap(root)).decision == "reap"
+    assert only(reap(root)).reason == "owner from another boot or pid namespace holds no lock"
+    assert os.listdir(root) == []
 
 
 SPELLINGS = {
@@ -152,7 +154,7 @@ def test_another_programs_record_speaks_for_its_live_process(root, owner, respel
 
 def test_a_held_lock_settles_what_a_newer_owner_file_cannot(root, owner):
     edit_owner(owner().entry, format=2)
-    assert only(reap(root))[:3] == ("spare", "its lock is held", False)
+    assert only(reap(root)) == ("spare", "its lock is held", False)
 
 
 def test_a_reaper_that_cannot_see_the_owner_is_stopped_by_its_lock(suite, owner):
@@ -203,16 +205,16 @@ def test_a_bad_owner_file_is_spared_with_the_reason(root, owner, capsys, spoil, 
 
 
 @given(
-    st.sampled_from(["format", *owner_file.Owner._fields]),
+    st.sampled_from(["format", *owner_file.OwnerRecord._fields]),
     st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.lists(st.none()),
 )
 def test_any_value_in_an_owner_file_is_read_or_refused(key, value):
     record = {"format": 1, **owner_file.this_process(None)._asdict(), key: value}
     try:
         parsed = owner_file.parse(json.dumps(record).encode())
-    except owner_file.Unreadable:
+    except owner_file.UnreadableOwnerFile:
         return
-    rule = OwnerIsGone(usage.Surroundings("/"))
+    rule = OwnerIsGone(usage.DirectoryUsage("/"))
     descriptor = os.open("/proc", os.O_RDONLY)
     try:
         assert rule.about_owner(parsed, descriptor).decision in ("reap", "spare")
@@ -222,7 +224,7 @@ def test_any_value_in_an_owner_file_is_read_or_refused(key, value):
 
 def test_permissions_as_an_ordinary_user():
     def check(home):
-        hidden, locked_up = Owner().end(), Owner().end()
+        hidden, locked_up = OwningProcess().end(), OwningProcess().end()
         (hidden.entry / "OWNER").chmod(0)
         locked_up.path.chmod(0)
         findings = reap(home / "root")
@@ -258,16 +260,30 @@ def test_what_has_no_owner_is_skipped_but_our_leftovers_are_reaped(root, owner, 
     assert (elsewhere / "tmp/data").exists()
 
 
+def test_the_reused_directories_of_version_0_1_are_reaped(root, owner):
+    in_use, between_tests = owner().end(), owner().end()
+    in_use.path.rename(in_use.entry / "t07")
+    shutil.rmtree(between_tests.path)
+    between_tests.entry.rename(root / ".procsafe-new-0123abcd")
+    findings = reap(root)
+    assert findings.pop(".procsafe-new-0123abcd").reason == "half-made"
+    assert re.fullmatch(r"owner pid \d+ is gone", only(findings).reason)
+    assert os.listdir(root) == []
+
+
 @needs_root
 def test_another_users_entry_is_skipped(root, owner):
     os.chown(owner().end().entry, NOBODY, -1)
     assert only(reap(root))[:2] == ("skip", f"belongs to uid {NOBODY}")
 
 
-@pytest.mark.parametrize("change", ["locked", "revived", "replaced"])
-def test_a_decision_is_checked_again_under_the_lock(root, owner, change):
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [("locked", "lock was taken"), ("revived", "is alive"), ("replaced", "by someone else")],
+)
+def test_a_decision_is_checked_again_under_the_lock(root, owner, change, reason):
     dead = owner().end()
-    rule = OwnerIsGone(usage.Surroundings(str(root)))
+    rule = OwnerIsGone(usage.DirectoryUsage(str(root)))
     [entry] = reaper.survey([str(dead.entry)], rule)
     assert entry.finding.decision == "reap"
     with ExitStack() as stack:
@@ -281,7 +297,7 @@ def test_a_decision_is_checked_again_under_the_lock(root, owner, change):
             other = owner().end()
             dead.entry.rename(root / "aside")
             other.entry.rename(dead.entry)
-        assert reaper.carry_out(entry, rule).finding.decision != "reap"
+        assert reason in reaper.carry_out(entry, rule).finding.reason
     assert (dead.path / "data").exists()
 
 
@@ -376,7 +392,6 @@ def test_the_command_makes_no_root_and_refuses_an_unsafe_one(root, suite):
 
 def test_progress_shows_on_a_terminal_while_one_entry_takes_long(root, owner, monkeypatch, capsys):
     owner()
-    monkeypatch.setattr(listing, "_PROGRESS_SECONDS", 0.01)
     main(["reap"])
     assert capsys.readouterr().err == ""
     screen, terminal = pty.openpty()

@@ -1,4 +1,5 @@
 import os
+import re
 import resource
 import stat
 import subprocess
@@ -134,5 +135,5 @@ def test_what_will_not_go_is_named_and_the_rest_goes(mode):
 
         in_child(attempt)
         [left] = home.iterdir()
-        assert RESERVED_NAME.fullmatch(left.name)
+        assert re.fullmatch(RESERVED_NAME, left.name)
         assert os.listdir(left) == ["roots"]

@@ -15,7 +15,7 @@ from pytest_procsafe._scratch.retention import prune
 
 
 def finished_run(home, age, megabytes=0):
-    run = evidence.Run(f"{home}/{run_name()}")
+    run = evidence.RunDirectory(f"{home}/{run_name()}")
     with open(f"{run.new_directory('test_a')}/data", "wb") as file:
         file.truncate(megabytes * 10**6)
     run.finish()
@@ -70,7 +70,7 @@ def test_retention(tmp_path, runs, staying):
 
 def test_a_long_run_prunes_neither_itself_nor_a_newer_one(tmp_path):
     newer, long_run, _ = (finished_run(tmp_path, hours * 3600, 70) for hours in (1, 2, 3))
-    holder = evidence.Run(str(long_run))
+    holder = evidence.RunDirectory(str(long_run))
     holder.open()
     prune(str(tmp_path), current=str(long_run))
     holder.close()
@@ -81,7 +81,7 @@ def test_only_our_own_unlocked_runs_are_pruned(tmp_path):
     newest, locked, renamed, unowned, _ = (finished_run(tmp_path, n * DAY) for n in range(2, 7))
     renamed = renamed.rename(tmp_path / "keep-this")
     (unowned / "OWNER").unlink()
-    holder = evidence.Run(str(locked))
+    holder = evidence.RunDirectory(str(locked))
     holder.open()
     prune(str(tmp_path))
     holder.close()

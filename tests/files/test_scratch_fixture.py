@@ -171,6 +171,28 @@ def test_a_failing_tests_mocks_do_not_reach_its_evidence(suite):
     assert printed_places(result) == [run / "test_a.py-test_a", run]
 
 
+def test_a_controls_trial_keeps_nothing(suite, root):
+    suite.write(
+        "test_a.py",
+        """
+        import pytest
+        from pytest_procsafe import sabotage
+
+        def answer(): return 42
+
+        @pytest.mark.positive_control(sabotage.returns("test_a.answer", 0))
+        def test_a(scratch, artifacts):
+            for directory in (scratch, artifacts):
+                (directory / str(answer())).touch()
+            assert answer() == 42
+        """,
+    )
+    result = suite.pytest("--procsafe-controls")
+    assert list(result.verdicts.values()) == ["pass", "pass"]
+    assert kept(suite)[1] == {"test_a/artifacts/42": ""}
+    assert os.listdir(root) == []
+
+
 def test_windows_gets_could_not_grade_and_no_crash(suite):
     suite.write(
         "test_a.py",

@@ -14,7 +14,7 @@ from pytest_procsafe import expect_could_not_grade
 from pytest_procsafe._cli.main import main
 from pytest_procsafe._files import reaper
 from pytest_procsafe._files.sweep import LooksLikeLitter
-from pytest_procsafe._files.usage import Recent
+from pytest_procsafe._files.usage import ExpiringAnswer
 
 
 @pytest.fixture
@@ -81,12 +81,14 @@ def test_it_refuses_while_anything_matches_and_names_each(suite, litter, sweep, 
 
 
 def test_a_process_that_starts_meanwhile_stops_it(litter, word, monkeypatch):
-    monkeypatch.setattr(Recent, "get", lambda self: self._look())
+    monkeypatch.setattr(ExpiringAnswer, "get", lambda self: self._look())
     rule = LooksLikeLitter(str(litter.parent), "pg-*", ["data"], [re.compile(word)])
     [entry] = reaper.survey([str(litter)], rule)
     assert entry.finding.decision == "reap"
     with running(*python("input()", word), stdin=subprocess.PIPE):
-        assert reaper.carry_out(entry, rule).finding.could_not_grade
+        finding = reaper.carry_out(entry, rule).finding
+    assert finding.could_not_grade
+    assert finding.reason.startswith("started meanwhile: pid ")
     assert litter.exists()
 
 
@@ -104,12 +106,14 @@ def test_a_launcher_is_excused_only_for_carrying_the_arguments(
 ):
     line = shlex.join([*PROCSAFE, *sweep(running=f"{word}|a b'{word}")])
     script = script.format(sweep=line, quoted=shlex.quote(f"{line}; exit $?"), word=word)
-    assert suite.run(["sh", "-c", script]).code == code
+    result = suite.run(["sh", "-c", script])
+    assert result.code == code
+    assert ("refusing while these run" if code else "none matches") in result.output
     assert litter.exists() == bool(code)
 
 
 def test_it_refuses_the_top_and_home_and_spares_what_holds_home(
-    litter, sweep, word, tmp_path, monkeypatch
+    litter, sweep, word, tmp_path, monkeypatch, capsys
 ):
     monkeypatch.setenv("HOME", str(litter / "data"))
     (tmp_path / "link").symlink_to(litter / "data")
@@ -118,6 +122,7 @@ def test_it_refuses_the_top_and_home_and_spares_what_holds_home(
             main(sweep(directory, match=word)[:-1])
         assert "refusing to sweep" in refusal.reason
     assert main(sweep()) == 0
+    assert "holds the home directory" in capsys.readouterr().out
     assert litter.exists()
 
 
@@ -139,9 +144,10 @@ def test_bad_arguments_are_refused_by_name(litter, sweep, bad, capsys):
 
 
 @needs_root
-def test_another_users_litter_is_left(litter, sweep):
+def test_another_users_litter_is_left(litter, sweep, capsys):
     os.chown(litter, NOBODY, -1)
     assert main(sweep()) == 0
+    assert f"belongs to uid {NOBODY}" in capsys.readouterr().out
     assert litter.exists()
 
 
@@ -150,9 +156,9 @@ def test_it_refuses_when_processes_are_hidden(suite, sweep):
     source = f"""
 import os, subprocess, sys
 subprocess.run(["mount", "-t", "proc", "-o", "hidepid=2", "proc", "/proc"], check=True)
-from pytest_procsafe._files.sweep import take_census
+from pytest_procsafe._files.sweep import search_processes
 os.setgroups([]), os.setgid({NOBODY}), os.setuid({NOBODY})
-take_census([])
+search_processes([])
 """
     result = suite.run([*in_namespaces("--pid", "--fork", "--kill-child"), *python(source)])
     assert "processes are hidden from the sweep: /proc has hidepid=" in result.output

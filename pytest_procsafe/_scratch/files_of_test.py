@@ -1,33 +1,38 @@
-"""The directories of one attempt at one test, and what is left of them afterwards."""
+"""A test's directories, and what is left of them afterwards."""
 
 from __future__ import annotations
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from pytest_procsafe._core.redact import escape, redact
 from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._core.verdict import could_not_grade
-from pytest_procsafe._files.directory import exists
-from pytest_procsafe._files.owned import Owned
+from pytest_procsafe._files import removal
+from pytest_procsafe._files.directory import Directory, exists, make_private, write_file
 from pytest_procsafe._scratch import evidence
-from pytest_procsafe._scratch.lease import Lease
+from pytest_procsafe._scratch.directory import ScratchDirectory
 
-Transcripts = list[tuple[str, str]]
+if TYPE_CHECKING:
+    from pytest_procsafe._procs.output import Transcript
 
 
-class Attempt:
-    def __init__(self, test: str, run: evidence.Run, spares: list[Owned] | None = None) -> None:
+class FilesOfTest:
+    """One test's `scratch` and `artifacts`, and its evidence. A rerun gets a new one."""
+
+    def __init__(self, test: str, run: evidence.RunDirectory) -> None:
         self.test = test
         self.directory: str | None = None  # its place among the evidence
-        self.promised = False  # that place's path was printed, so it must stay
+        self._promised = False  # that place's path was printed, so it must stay
         self._run = run
-        self._spares = spares
         self._pid = os.getpid()
-        self._lease: Lease | None = None
+        self._made: ScratchDirectory | None = None
         self._scratch: str | None = None
 
     def scratch(self) -> str:
         __tracebackhide__ = True
-        self._lease = self._lease or Lease(self.test, spares=self._spares)
-        self._scratch = self._lease.path
+        self._made = self._made or ScratchDirectory(self.test)
+        self._scratch = self._made.path
         return self._scratch
 
     def artifacts(self) -> str:
@@ -60,29 +65,32 @@ class Attempt:
             place = self._place()
         except OSError as error:
             return _not_kept(error)
-        self.promised = True
+        self._promised = True
         return escape(f"Evidence is kept in {place}")
 
-    def end(self, passed: bool, transcripts: Transcripts) -> list[str]:
+    def end(self, passed: bool, children: list[Transcript]) -> list[str]:
         """Keep what is due and remove the rest. Returns what the user should be told."""
         if self._pid != os.getpid():  # a forked child has run on into pytest's teardown
             return []
         notes = []
         try:
             if not passed:
-                notes += self._keep(transcripts)
+                notes += self._keep(children)
         except OSError as error:
             notes.append(_not_kept(error))
         finally:
-            if self._lease and (complaint := self._lease.end()):
+            if self._made and (complaint := self._made.remove()):
                 notes.append(complaint)
         if self.directory:
-            evidence.tidy(f"{self.directory}/artifacts" if self.promised else self.directory)
+            unpromised = f"{self.directory}/artifacts" if self._promised else self.directory
+            with suppress(OSError):
+                removal.drop_what_holds_nothing(Directory.of(unpromised, os.lstat(unpromised)))
         return [escape(f"{redact(self.test)}: {note}") for note in notes]
 
-    def _keep(self, transcripts: Transcripts) -> list[str]:
-        if transcripts:
-            evidence.keep_output(transcripts, f"{self._place()}/output")
+    def _keep(self, children: list[Transcript]) -> list[str]:
+        for name, child in {child.file_name(): child for child in children}.items():
+            make_private(output := f"{self._place()}/output")
+            write_file(f"{output}/{name}", child.text().encode(errors="backslashreplace"))
         if self._scratch and evidence.holds_anything(self._scratch):
             return self._run.keep_tree(self._scratch, f"{self._place()}/scratch")
         return []

@@ -5,76 +5,46 @@ from __future__ import annotations
 import pwd
 import stat
 from contextlib import suppress
+from functools import cache
 
-from pytest_procsafe._core.unpatched import os
+from pytest_procsafe._core.unpatched import os, time
 from pytest_procsafe._core.verdict import could_not_grade, require
 from pytest_procsafe._files import reaper, root
 from pytest_procsafe._files.directory import is_within, make_private
-from pytest_procsafe._files.liveness import DAY, OwnerIsGone
+from pytest_procsafe._files.liveness import DAY
 from pytest_procsafe._files.names import random_name
-from pytest_procsafe._files.owned import Owned
+from pytest_procsafe._files.owned import OwnedDirectory
 from pytest_procsafe._files.removal import complaint
-from pytest_procsafe._files.usage import Surroundings
-
-# One for each use of a parent: a process left in an earlier directory can still reach "..".
-# Every character here is one less for a socket's name.
-_NAMES = ("tmp", *(f"t{number:02}" for number in range(1, 100)))
-
-_reaped_roots: set[str] = set()
 
 
-class Lease:
-    """`path` is an empty private directory. Its parent holds `OWNER`.
+class ScratchDirectory:
+    """`path` is an empty private directory. Its parent, in the root, has the lock and `OWNER`."""
 
-    With `spares`, that parent is put there for the next lease, which halves the work on disk.
-    Whoever passes the list removes what is in it at the end.
-    """
-
-    def __init__(
-        self, test: str | None, user: str | int | None = None, spares: list[Owned] | None = None
-    ) -> None:
+    def __init__(self, test: str | None, user: str | int | None = None) -> None:
         __tracebackhide__ = True
-        self._spares = spares
         account = None if user is None else _account(user)
         self._came_from = _working_directory()
         try:
-            self._make(root.location(), test, account)
-            return
+            self._owned = _new_entry(root.location(), test)
+            self.path = f"{self._owned.directory.path}/tmp"
+            try:
+                os.mkdir(self.path, 0o700)
+                if account:
+                    _hand_to(self.path, *account)
+                return
+            except BaseException:
+                self.remove()
+                raise
         except OSError as error:
             reason = f"cannot make a scratch directory: {error}"
         could_not_grade(reason)
 
-    def _make(self, parent: str, test: str | None, account: tuple[int, int] | None) -> None:
-        __tracebackhide__ = True
-        try:
-            root.check(parent)
-        except FileNotFoundError:
-            make_private(parent)
-            root.check(parent)
-        if parent not in _reaped_roots:
-            _reaped_roots.add(parent)
-            _reap_old(parent)
-        self._owned = _claim(parent, test, self._spares or [])
-        self._name = _NAMES[self._owned.withdrawals]
-        self.path = f"{self._owned.directory.path}/{self._name}"
-        try:
-            os.mkdir(self.path, 0o700)
-            if account:
-                _hand_to(self.path, *account)
-        except BaseException:
-            self.end()
-            raise
-
-    def end(self) -> str | None:
-        """Remove it. What would not go is left to the reaper, and named in the result."""
+    def remove(self) -> str | None:
+        """What would not go is left to the reaper, and named in the result."""
         # Otherwise every later test would run in a directory that is gone.
         if is_within(_working_directory(), self._owned.directory.path):
             with suppress(OSError):
                 os.chdir(self._came_from)
-        reusable = self._owned.is_ours and self._name != _NAMES[-1]
-        if self._spares is not None and reusable and self._owned.withdraw(self._name):
-            self._spares.append(self._owned)
-            return None
         try:
             self._owned.remove()
         except OSError as error:
@@ -89,23 +59,20 @@ def _working_directory() -> str:
         return ""
 
 
-def _claim(parent: str, test: str | None, spares: list[Owned]) -> Owned:
-    while spares:
-        spare = spares.pop()
-        with suppress(OSError):
-            if spare.is_locked and os.path.dirname(spare.directory.path) == parent:
-                spare.publish(f"{parent}/{random_name()}", test)
-                return spare
-            spare.remove()
+def _new_entry(parent: str, test: str | None) -> OwnedDirectory:
+    __tracebackhide__ = True
+    make_private(parent)
+    root.check(parent)
+    _reap_old(parent)
     while True:
         with suppress(FileExistsError):
-            return Owned.create(f"{parent}/{random_name()}", test)
+            return OwnedDirectory.create(f"{parent}/{random_name()}", test)
 
 
+@cache  # once in a process
 def _reap_old(parent: str) -> None:
-    rule = OwnerIsGone(Surroundings(parent), younger_stay=DAY)
-    for entry in reaper.survey(reaper.children(parent), rule):
-        reaper.carry_out(entry, rule)
+    """What died today stays, as evidence of the crash."""
+    reaper.reap_silently(parent, lambda owner: time.time() - owner.created >= DAY)
 
 
 def _account(user: str | int) -> tuple[int, int]:
