@@ -1,57 +1,92 @@
-"""A control, as its marker declares it."""
+"""Reads the collected tests' markers as controls."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from inspect import isasyncgenfunction, iscoroutinefunction
 
+import pytest
+
+from pytest_procsafe._controls import MARKER, SIGNATURE
 from pytest_procsafe._controls.sabotages.kinds import Sabotage
 from pytest_procsafe._controls.source.assertions import Assertion
-from pytest_procsafe._controls.source.naming import BadName, Candidates
-
-_KEYWORDS = ("fails", "when", "after")
-_SIGNATURE = 'positive_control(sabotage, fails=None, when="call", after=None)'
-
-
-class BadControl(Exception):
-    """The marker is wrong. The message says how to mend it."""
+from pytest_procsafe._controls.source.catalog import Catalog
+from pytest_procsafe._controls.source.naming import BadMarker, Candidates, NoSuchAssertion, named_by
+from pytest_procsafe._controls.trial.trial import When
 
 
-@dataclass
+@dataclass(eq=False)
 class Control:
-    sabotage: Sabotage | Callable[..., object]
-    fails: Assertion
-    when: str = "call"
-    after: Assertion | None = None
+    """One marker on one test. `cases` are that test's items, by their numbers in the catalog."""
 
-    @classmethod
-    def declared(
-        cls, args: Sequence[object], kwargs: Mapping[str, object], candidates: Candidates
-    ) -> Control:
-        for keyword in kwargs:
-            if keyword not in _KEYWORDS:
-                raise BadControl(f"there is no argument {keyword}=. The marker is {_SIGNATURE}")
-        if len(args) != 1:
-            raise BadControl(f"it takes one sabotage, and the rest by keyword: {_SIGNATURE}")
-        (sabotage,) = args
-        if not (isinstance(sabotage, Sabotage) or callable(sabotage)):
-            raise BadControl(
-                f"a sabotage is a function, or one from pytest_procsafe.sabotage, not {sabotage!r}"
-            )
-        if iscoroutinefunction(sabotage) or isasyncgenfunction(sabotage):
-            raise BadControl("a sabotage is a plain function or a generator, never `async def`")
-        when, after = kwargs.get("when", "call"), kwargs.get("after")
-        if when not in ("call", "setup"):
-            raise BadControl(f'when= must be "call" or "setup", not {when!r}')
-        if when == "setup" and after is not None:
-            raise BadControl('a sabotage starts either when="setup" or after= an assertion')
+    sabotage: Sabotage | Callable[..., object]
+    cases: list[int]
+    fails: Assertion
+    when: When
+    after: Assertion | None
+
+
+@dataclass(eq=False)
+class WrongMarker:
+    """A marker that is no control. It is reported in every run."""
+
+    sabotage: object
+    cases: list[int]
+    problem: str
+
+
+def read_markers(catalog: Catalog) -> list[Control | WrongMarker]:
+    found: dict[object, tuple[pytest.Mark, object, list[int]]] = {}
+    for number, item in enumerate(catalog.tests):
+        if MARKER in item.keywords:
+            # The classes that inherit a test are its cases, as its parameters are.
+            name = getattr(item, "originalname", item.name)
+            test = catalog.function_of(item) or (item.parent, name)
+            # Decorators apply from the bottom up.
+            for node, mark in reversed([*item.iter_markers_with_node(MARKER)]):
+                *_, cases = found.setdefault((test, id(mark)), (mark, node, []))
+                cases.append(number)
+    markers: list[Control | WrongMarker] = []
+    for mark, holder, cases in found.values():
+        item = catalog.tests[cases[0]]
         try:
-            fails = candidates.named(kwargs.get("fails"))
-            earlier = None if after is None else candidates.named(after, "after")
-        except BadName as error:
-            raise BadControl(str(error)) from None
-        return cls(sabotage, fails, str(when), earlier)
+            markers.append(_control(mark, cases, catalog.candidates(item)))
+        except BadMarker as error:
+            if not (isinstance(error, NoSuchAssertion) and _fits_a_test(mark, holder, catalog)):
+                markers.append(WrongMarker(next(iter(mark.args), None), cases, str(error)))
+    return markers
+
+
+def _fits_a_test(mark: pytest.Mark, holder: object, catalog: Catalog) -> bool:
+    """A marker on a class or a module applies to those of its tests that it fits."""
+    return isinstance(holder, pytest.Class | pytest.Module) and any(
+        named_by(mark.kwargs.get("fails"), test, catalog.sources_near(holder))
+        for test in catalog.tests_written_for(holder)
+    )
+
+
+def _control(mark: pytest.Mark, cases: list[int], candidates: Candidates) -> Control:
+    for keyword in mark.kwargs:
+        if keyword not in ("fails", "when", "after"):
+            raise BadMarker(f"there is no argument {keyword}=. The marker is {SIGNATURE}")
+    if len(mark.args) != 1:
+        raise BadMarker(f"it takes one sabotage, and the rest by keyword: {SIGNATURE}")
+    (sabotage,) = mark.args
+    if not (isinstance(sabotage, Sabotage) or callable(sabotage)):
+        raise BadMarker(
+            f"a sabotage is a function, or one from pytest_procsafe.sabotage, not {sabotage!r}"
+        )
+    if iscoroutinefunction(sabotage) or isasyncgenfunction(sabotage):
+        raise BadMarker("a sabotage is a plain function or a generator, never `async def`")
+    when, after = mark.kwargs.get("when", "call"), mark.kwargs.get("after")
+    if when not in ("call", "setup"):
+        raise BadMarker(f'when= must be "call" or "setup", not {when!r}')
+    if when == "setup" and after is not None:
+        raise BadMarker('a sabotage starts either when="setup" or after= an assertion')
+    fails = candidates.named(mark.kwargs.get("fails"))
+    earlier = None if after is None else candidates.named(after, "after")
+    return Control(sabotage, cases, fails, when, earlier)
 
 
 def label(sabotage: object) -> str:

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import pytest
 
-from pytest_procsafe._controls.catalog import Catalog
-from pytest_procsafe._controls.control import BadControl, Control, label
-from pytest_procsafe._controls.gate.table import without_case
+from pytest_procsafe._controls import MARKER
+from pytest_procsafe._controls.control import Control, WrongMarker, label, read_markers
 from pytest_procsafe._controls.judging import Judgement, judge
-from pytest_procsafe._controls.source.assertions import Key
-from pytest_procsafe._controls.source.naming import named_by
-from pytest_procsafe._controls.source.sources import MARKER
-from pytest_procsafe._controls.trial.trial import Trial
+from pytest_procsafe._controls.source.assertions import AssertionKey
+from pytest_procsafe._controls.source.catalog import Catalog
+from pytest_procsafe._controls.trial.trial import TrialRequest
 from pytest_procsafe._core.printable import printable
+from pytest_procsafe._core.test_ids import parse_id
 from pytest_procsafe._core.unpatched import time
 from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._session import private
@@ -26,137 +25,85 @@ from pytest_procsafe._session.report_data import set_could_not_grade, set_failed
 from pytest_procsafe._session.run_state import RUN
 
 if TYPE_CHECKING:
-    from pytest_procsafe._controls.trial.fork_server import Nursery
-
-
-@dataclass(eq=False)
-class Declared:
-    """One marker on one test, with that test's cases by their numbers."""
-
-    mark: pytest.Mark
-    holder: object
-    cases: list[int] = field(default_factory=list)
-    control: Control | None = None
-    fault: str = ""
+    from pytest_procsafe._controls.trial.fork_server import ForkServer
 
 
 class ControlResult(NamedTuple):
-    control: str
+    """What a control tells the gate."""
+
+    id: str
+    fails: AssertionKey
+    shown: frozenset[AssertionKey]
     verdict: Verdict | None
     reason: str
-    fails: Key
-    shown: list[Key]
 
 
 class ControlItem(pytest.Item):
-    declared: Declared
+    """Stands for a marker among the session's items. `test` is the first of its cases."""
+
+    marker: Control | WrongMarker
     test: pytest.Item
 
     def runtest(self) -> None:
-        raise NotImplementedError("a control is run by ControlRun.pytest_runtest_protocol")
+        raise NotImplementedError("a control is run by ControlsPlugin.pytest_runtest_protocol")
 
     def reportinfo(self) -> tuple[Any, int | None, str]:
         return *self.test.reportinfo()[:2], self.name
 
 
-class ControlRun:
+class ControlsPlugin:
+    """Makes and runs the items, in a run that has markers or asks for controls."""
+
+    _server: ForkServer
+
     def __init__(self, session: pytest.Session, items: Sequence[pytest.Item]) -> None:
-        self.session = session
-        self.tests = list(items)
+        self._session = session
+        self._run = session.config.stash[RUN]
         self.catalog = Catalog(session.config, items)
-        self.timeout = session.config.stash[RUN].settings.control_timeout
-        self._declared = self._read_markers()
-        self.controls = [each for each in self._declared if each.control]
-        # Called when the last test has run, while trials are still possible.
-        self.afterwards: Callable[[Nursery], None] | None = None
-        self._needs_trials = False
-        self._nursery: Nursery | None = None
+        self._markers = read_markers(self.catalog)
+        self.controls = [each for each in self._markers if isinstance(each, Control)]
+        session.config.pluginmanager.register(self, "procsafe-controls")
 
-    def _read_markers(self) -> list[Declared]:
-        found: dict[object, Declared] = {}
-        for number, item in enumerate(self.tests):
-            if MARKER in item.keywords:
-                # The classes that inherit a test are its cases, as its parameters are.
-                name = getattr(item, "originalname", item.name)
-                test = self.catalog.function_of(item) or (item.parent, name)
-                # Decorators apply from the bottom up.
-                for node, mark in reversed([*item.iter_markers_with_node(MARKER)]):
-                    holder = None if node is item else node
-                    declared = found.setdefault((test, id(mark)), Declared(mark, holder))
-                    declared.cases.append(number)
-        for each in found.values():
-            candidates = self.catalog.candidates(self.tests[each.cases[0]])
-            try:
-                each.control = Control.declared(each.mark.args, each.mark.kwargs, candidates)
-            except BadControl as error:
-                each.fault = str(error)
-        return [each for each in found.values() if each.control or not self._is_a_siblings(each)]
-
-    def _is_a_siblings(self, declared: Declared) -> bool:
-        """A marker on a class or a module applies to those of its tests that it fits."""
-        function = self.catalog.function_of(self.tests[declared.cases[0]])
-        if declared.holder is None or function is None or "names no assert" not in declared.fault:
-            return False
-        return any(
-            named_by(declared.mark.kwargs.get("fails"), other)
-            for other in function.source.functions
-            if other is not function
-            and (other.classes == function.classes or isinstance(declared.holder, pytest.Module))
-        )
-
-    def make_items(self, wanted: Sequence[Declared]) -> list[pytest.Item]:
+    def make_items(self, wanted: Collection[Control] = ()) -> Iterator[ControlItem]:
         """For these controls, and in any run for the markers that are wrong."""
-        self._needs_trials = bool(wanted)
-        if wanted or any(each.fault for each in self._declared):
-            start_grading(self.session.config)
-        chosen = set(wanted)
         taken: Counter[str] = Counter()
-        items: list[pytest.Item] = []
-        for declared in self._declared:
-            test = self.tests[declared.cases[0]]
-            sabotage = label(declared.mark.args[0]) if declared.mark.args else "none"
-            # Before 3.9, xdist knows a test's group only by an `@group` at the end of its id.
-            group = test.nodeid.partition(f"::{test.name}@")[2]
-            suffix = f"@{group}" if group else ""
-            nodeid = f"{without_case(test.nodeid.removesuffix(suffix))}[control:{sabotage}"
-            taken[nodeid] += 1
-            nodeid += f"-{taken[nodeid]}]" if taken[nodeid] > 1 else "]"
-            if declared.fault or declared in chosen:
-                items.append(self._item(declared, test, nodeid + suffix))
-        return items
+        for marker in self._markers:
+            test = self.catalog.tests[marker.cases[0]]
+            parsed = parse_id(test.nodeid)
+            start = f"{parsed.function}[control:{label(marker.sabotage)}"
+            taken[start] += 1
+            number = f"-{taken[start]}" if taken[start] > 1 else ""
+            if isinstance(marker, WrongMarker) or marker in wanted:
+                # Before 3.9, xdist knows a test's group only by an `@group` at the end of its id.
+                yield self._item(marker, test, f"{start}{number}]{parsed.group}")
 
-    def _item(self, declared: Declared, test: pytest.Item, nodeid: str) -> ControlItem:
-        name = nodeid.partition("::")[2].replace("::", ".")
-        item = ControlItem.from_parent(self.session, name=name, nodeid=nodeid, path=test.path)
-        item.declared, item.test = declared, test
+    def _item(self, marker: Control | WrongMarker, test: pytest.Item, nodeid: str) -> ControlItem:
+        start_grading(self._session.config)
+        _, name, case, group = parse_id(nodeid)
+        name = name.replace("::", ".") + case + group
+        item = ControlItem.from_parent(self._session, name=name, nodeid=nodeid, path=test.path)
+        item.marker, item.test = marker, test
         item.own_markers += test.iter_markers("xdist_group")
-        if self.session.config.pluginmanager.hasplugin("timeout"):
+        if self._session.config.pluginmanager.hasplugin("timeout"):
             item.add_marker(pytest.mark.timeout(0))  # it is for the trials, which have their own
         return item
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtestloop(self) -> Generator[None, object, object]:
-        option = self.session.config.option
-        if option.collectonly or not (self._needs_trials or self.afterwards):
-            return (yield)
-        from pytest_procsafe._controls.trial.fork_server import Nursery
-        from pytest_procsafe._controls.trial.plugin import Trials
+    @contextmanager
+    def serving_trials(self) -> Iterator[ForkServer]:
+        """Enter it before the first test, for trials begin as the session is now."""
+        # A run that only checks the markers does without these.
+        from pytest_procsafe._controls.trial.fork_server import ForkServer
+        from pytest_procsafe._controls.trial.plugin import TrialPlugin
 
-        trials = Trials(self)
-        self._nursery = Nursery(trials.perform, trials.prepare)
-        try:
-            outcome = yield
-            if self.afterwards and not (self.session.shouldfail or self.session.shouldstop):
-                self.afterwards(self._nursery)
-            return outcome
-        finally:
-            self._nursery.close()
+        plugin = TrialPlugin(self._run, self.catalog, [each.sabotage for each in self.controls])
+        with closing(ForkServer(plugin)) as self._server:
+            yield self._server
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_teardown(self, nextitem: pytest.Item | None) -> None:
         """A session's fixtures end before a control, whose trials set up their own."""
-        if isinstance(nextitem, ControlItem) and nextitem.declared.control:
-            private.tear_everything_down(self.session)
+        if isinstance(nextitem, ControlItem) and isinstance(nextitem.marker, Control):
+            private.tear_everything_down(self._session)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> bool | None:
@@ -166,24 +113,22 @@ class ControlRun:
         hook = item.ihook
         hook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         hook.pytest_runtest_logreport(report=_report(item, "setup"))
-        hook.pytest_runtest_logreport(report=self._run(item))
+        hook.pytest_runtest_logreport(report=self._call(item))
         hook.pytest_runtest_logreport(report=_report(item, "teardown"))
         hook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         return True
 
-    def _run(self, item: ControlItem) -> pytest.TestReport:
-        report = _report(item, "call")
-        declared, control = item.declared, item.declared.control
-        if control is None:
-            headline, _, details = declared.fault.partition("\n")
+    def _call(self, item: ControlItem) -> pytest.TestReport:
+        report, control = _report(item, "call"), item.marker
+        if isinstance(control, WrongMarker):
+            headline, _, details = control.problem.partition("\n")
             set_could_not_grade(report, f"a wrong {MARKER} marker: {headline}", details)
             return report
-        assert self._nursery
         after = control.after.key if control.after else None
-        number = self.controls.index(declared)
-        cases = [Trial(case, self.timeout, number, control.when, after) for case in declared.cases]
+        timeout, number = self._run.settings.control_timeout, self.controls.index(control)
+        cases = [TrialRequest(case, timeout, number, control.when, after) for case in control.cases]
         began = time.monotonic()
-        judgement = judge(control, cases, self._nursery)
+        judgement = judge(control, cases, self._server.run)
         report.duration = time.monotonic() - began
         report.stop = report.start + report.duration
         self._write(report, item, control, judgement)
@@ -193,25 +138,23 @@ class ControlRun:
         self, report: pytest.TestReport, item: ControlItem, control: Control, judgement: Judgement
     ) -> None:
         sabotage = label(control.sabotage) if callable(control.sabotage) else repr(control.sabotage)
-        place = self.catalog.project.place(control.fails.key)
+        fails = self.catalog.project.relative(control.fails.key)
         headline, _, advice = judgement.reason.partition("\n")
         details = (
-            f"\n  assertion  {place}: {control.fails.source}\n  sabotage   {sabotage}\n\n{advice}"
+            f"\n  assertion  {fails}: {control.fails.source}\n  sabotage   {sabotage}\n\n{advice}"
         )
         if judgement.verdict is Verdict.FAIL:
-            advice = "Make the assertion see this, or choose a sabotage that it is meant to see."
-            set_failed(report, printable(f"{headline}\n{details}{advice}"))
+            set_failed(report, printable(f"{headline}\n{details}"))
         elif judgement.verdict is Verdict.COULD_NOT_GRADE:
             set_could_not_grade(report, headline, details)
         elif judgement.verdict is None:
             report.outcome = "skipped"
             line = (item.location[1] or 0) + 1
             report.longrepr = str(item.path), line, printable(f"Skipped: {headline}")
-        portable = self.catalog.project.portable
-        shown = [portable(key) for key in judgement.shown]
-        fails, reason = portable(control.fails.key), printable(headline)
-        result = ControlResult(item.nodeid, judgement.verdict, reason, fails, shown)
-        self.session.config.stash[RUN].add(result)
+        shown = frozenset(map(self.catalog.project.relative, judgement.shown))
+        self._run.add(
+            ControlResult(item.nodeid, fails, shown, judgement.verdict, printable(headline))
+        )
 
 
 def _report(item: pytest.Item, when: Literal["setup", "call", "teardown"]) -> pytest.TestReport:

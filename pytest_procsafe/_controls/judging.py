@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from pytest_procsafe._controls.control import Control
-from pytest_procsafe._controls.source.assertions import Key
-from pytest_procsafe._controls.trial.trial import End, Result, Runner, Trial, run
+from pytest_procsafe._controls.source.assertions import AssertionKey
+from pytest_procsafe._controls.trial.trial import TrialEnd, TrialRequest, TrialResult
 from pytest_procsafe._core.verdict import Verdict
+
+RunTrial = Callable[[TrialRequest], TrialResult]
 
 
 @dataclass
 class Judgement:
-    verdict: Verdict | None  # None if the test is skipped, or expected to fail
-    reason: str = ""
-    shown: set[Key] = field(default_factory=set)
+    """What a control showed. The first line of `reason` stands alone."""
+
+    reason: str
+    verdict: Verdict | None = Verdict.COULD_NOT_GRADE  # None if the test is skipped or xfail
+    shown: set[AssertionKey] = field(default_factory=set)
     # A case that the sabotage never touched says nothing, unless all are like it.
     touched: bool = True
 
 
-def judge(control: Control, cases: Sequence[Trial], runner: Runner) -> Judgement:
+def judge(control: Control, cases: Sequence[TrialRequest], run: RunTrial) -> Judgement:
     """One case that shows the assertion failing is enough."""
     judgements = []
     for case in cases:
-        judgement = _judge_case(control, case, runner)
+        judgement = _judge_case(control, case, run)
         if judgement.verdict is Verdict.PASS:
             return judgement
         judgements.append(judgement)
@@ -34,47 +38,43 @@ def judge(control: Control, cases: Sequence[Trial], runner: Runner) -> Judgement
     )
 
 
-def _judge_case(control: Control, trial: Trial, runner: Runner) -> Judgement:
-    broken = run(runner, trial)
-    if broken.end is End.NOT_RUN:
-        return Judgement(Verdict.COULD_NOT_GRADE, broken.account)
-    if broken.end is End.HUNG:
-        return _ungraded(f"the test {broken.account} (procsafe_control_timeout)")
-    if broken.end is End.PASSED:
-        if broken.used:
-            return Judgement(
-                Verdict.FAIL, "the test stayed green, so the assertion is blind to this"
-            )
-        return _untouched(control, broken)
+def _judge_case(control: Control, trial: TrialRequest, run: RunTrial) -> Judgement:
+    broken = run(trial)
+    if broken.end is TrialEnd.NOT_RUN:
+        return Judgement(broken.account)
+    if broken.end is TrialEnd.HUNG:
+        return Judgement(f"the test {broken.account} (procsafe_control_timeout)")
+    if broken.end is TrialEnd.PASSED:
+        if not broken.sabotage_used:
+            return _untouched(control, broken)
+        return Judgement(
+            "the test stayed green, so the assertion is blind to this\n"
+            "Make the assertion see this, or choose a sabotage that it is meant to see.",
+            Verdict.FAIL,
+        )
     # Second, so that a test which fails whenever it is repeated cannot pass for a sabotaged one.
-    unbroken = run(runner, replace(trial, sabotage=None, after=None))
-    if unbroken.end is End.SKIPPED:
-        return Judgement(None, f"the test {unbroken.account}")
-    if unbroken.end is not End.PASSED:
-        return _ungraded(f"even without the sabotage, run on its own, the test {unbroken.account}")
+    unbroken = run(replace(trial, sabotage=None, after=None))
+    if unbroken.end is TrialEnd.SKIPPED:
+        return Judgement(f"the test {unbroken.account}", None)
+    if unbroken.end is not TrialEnd.PASSED:
+        return Judgement(f"even without the sabotage, run on its own, the test {unbroken.account}")
+    if not broken.failed:
+        return Judgement(f"the test {broken.account}")
     if control.fails.key not in broken.failed:
-        other = bool(broken.failed)
-        advice = (
-            "\nName that assertion in fails=, or start the sabotage after= it." if other else ""
+        return Judgement(
+            f"another assertion came first: the test {broken.account}\n"
+            "Name that assertion in fails=, or start the sabotage after= it."
         )
-        first = "another assertion came first: " if other else ""
-        return _ungraded(f"{first}the test {broken.account}{advice}")
-    if not broken.used:
+    if not broken.sabotage_used:
         return _untouched(control, broken)
-    return Judgement(Verdict.PASS, shown=broken.failed)
+    return Judgement("", Verdict.PASS, broken.failed)
 
 
-def _ungraded(reason: str) -> Judgement:
-    return Judgement(Verdict.COULD_NOT_GRADE, reason)
-
-
-def _untouched(control: Control, result: Result) -> Judgement:
+def _untouched(control: Control, result: TrialResult) -> Judgement:
     target, call = getattr(control.sabotage, "target", ""), getattr(control.sabotage, "call", None)
-    if not result.started:
-        awaited = (
-            f"`{control.after.source}` never passed" if control.after else "the test never ran"
-        )
-        reason = f"{awaited}, so the sabotage never started"
+    if not result.sabotage_started:
+        cause = f"`{control.after.source}` never passed" if control.after else "the test never ran"
+        reason = f"{cause}, so the sabotage never started"
     elif call:
         reason = f"the target {target} was never called {call} times while the sabotage was on"
     else:
@@ -83,4 +83,4 @@ def _untouched(control: Control, result: Result) -> Judgement:
             'If a fixture calls it, add when="setup". A program that the test starts is out of '
             "its reach: use sabotage.env()."
         )
-    return Judgement(Verdict.COULD_NOT_GRADE, reason, touched=False)
+    return Judgement(reason, touched=False)

@@ -1,15 +1,18 @@
-"""The `positive_control` marker, and the options that run controls. PYTEST_DONT_REWRITE"""
+"""The `positive_control` marker. Every run imports this, and nothing more until it is used."""
 
 from __future__ import annotations
 
+import inspect
+import linecache
+import re
+import sys
 from collections.abc import Generator
 from typing import Any, NamedTuple
 
 import pytest
 
+from pytest_procsafe._controls import MARKER
 from pytest_procsafe._session.run_state import RUN, RunState
-
-MARKER = "positive_control"
 
 
 class _Marker:
@@ -19,9 +22,13 @@ class _Marker:
         return pytest.MarkGenerator.__getattr__(pytest.mark, MARKER).with_args(*args, **kwargs)
 
     def __call__(self, *args: Any, **kwargs: object) -> Any:
-        name = getattr(args[0], "__name__", "") if len(args) == 1 and not kwargs else ""
-        if name.startswith(("test", "Test")):  # the marker was written without its parentheses
+        # Without its parentheses the marker is given the test, which only that line can reveal.
+        caller = sys._getframe(1)
+        line = linecache.getline(caller.f_globals.get("__file__", ""), caller.f_lineno)
+        if re.fullmatch(r"\s*@[\w.]+\s*(#.*)?\s*", line):
             return self.with_args()(*args)
+        if args and inspect.isfunction(args[0]) and inspect.isgeneratorfunction(args[0]):
+            vars(args[0])["__test__"] = False  # whatever its name, a generator is no test
         return self.with_args(*args, **kwargs)
 
 
@@ -29,43 +36,40 @@ setattr(pytest.mark, MARKER, _Marker())
 
 
 def configure(config: pytest.Config) -> None:
-    config.pluginmanager.register(_Controls(config.stash[RUN]), "procsafe-markers")
+    run = config.stash[RUN]
+    is_asked_for = run.settings.controls or run.settings.gate is not None
+    if is_asked_for and not config.getoption("setuponly", False):
+        from pytest_procsafe._controls.gate.plugin import GatePlugin
+
+        config.pluginmanager.register(GatePlugin(run), "procsafe-gate")
+    else:
+        config.pluginmanager.register(_MarkerCheck(run), "procsafe-markers")
 
 
-class _NotRun(NamedTuple):
+class _ControlsNotRun(NamedTuple):
     controls: int
 
 
-class _Controls:
-    """Loads the rest of this feature, for a run that has a marker or asks for it."""
+class _MarkerCheck:
+    """In a run that asks for no controls: reports the wrong markers, and counts the others."""
 
     def __init__(self, run: RunState) -> None:
         self._run = run
-        self._gate = None
-        is_asked_for = run.settings.controls or run.settings.gate is not None
-        if is_asked_for and not run.config.getoption("setuponly", False):
-            from pytest_procsafe._controls.gate.plugin import Gate
-
-            self._gate = Gate(run)
-            run.config.pluginmanager.register(self._gate, "procsafe-gate")
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(
         self, session: pytest.Session, items: list[pytest.Item]
     ) -> Generator[None]:
-        """Last of all, so that controls follow the selected tests, and come after them."""
         yield
-        gate = self._gate
-        if gate or any(MARKER in item.keywords for item in items):
-            from pytest_procsafe._controls.items import ControlRun
+        if any(MARKER in item.keywords for item in items):
+            from pytest_procsafe._controls.items import ControlsPlugin
 
-            controls = ControlRun(session, gate.in_order(items) if gate else items)
-            items += controls.make_items(gate.choose(controls) if gate else [])
-            session.config.pluginmanager.register(controls, "procsafe-controls")
-            if controls.controls and not gate:
-                self._run.add(_NotRun(len(controls.controls)))
+            plugin = ControlsPlugin(session, items)
+            items += plugin.make_items()
+            if plugin.controls:
+                self._run.add(_ControlsNotRun(len(plugin.controls)))
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        for (count,) in self._run.notes(_NotRun)[:1]:  # each xdist worker says the same
+        for (count,) in self._run.notes(_ControlsNotRun)[:1]:  # each xdist worker says the same
             controls = "1 positive control was" if count == 1 else f"{count} positive controls were"
             terminalreporter.write_line(f"procsafe: {controls} not run (--procsafe-controls)")

@@ -6,7 +6,7 @@ import signal
 
 import psutil
 from projects import controls, verdicts, write_tests
-from suites import XDIST, wait_for
+from suites import PYTEST, XDIST, wait_for
 
 
 def assert_nothing_is_left(suite, result):
@@ -229,3 +229,22 @@ def test_controls_stay_in_their_tests_xdist_group(suite):
     result = suite.pytest("--procsafe-controls", *XDIST, "--dist=loadgroup")
     assert (result.code, verdicts(result)) == (0, {"test": "pass", "test-2": "pass"})
     assert len([*suite.path.glob("on-*")]) == 1
+
+
+def test_without_linux_a_control_is_could_not_grade(suite):
+    """Windows, as far as Linux can play it: its name, and none of Unix's calls."""
+    suite.write(
+        "windows.py",
+        """
+        import asyncio, multiprocessing.connection, os, pdb, psutil, signal, sys, tempfile
+        sys.platform = "win32"
+        sys.modules.update(dict.fromkeys(["fcntl", "pwd", "resource", "posix"]))
+        del os.fork, os.getuid, os.geteuid, os.O_DIRECTORY, os.O_NOFOLLOW, signal.SIGKILL
+        """,
+    )
+    write_tests(suite, '@control(sabotage.returns("app.add", 0))\ndef test(): assert app.add(1)\n')
+    options = ["-s", "-p", "no:faulthandler", "--procsafe-controls"]
+    command = suite.pytest_command(*options, guard=False)
+    result = suite.run([*PYTEST, "-p", "windows", *command[len(PYTEST) :]])
+    assert (result.code, result.verdicts["test"]) == (2, "pass")
+    assert "only Linux" in controls(result)["test"]["reason"]

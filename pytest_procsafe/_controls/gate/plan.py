@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import os
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -9,26 +10,51 @@ from fnmatch import fnmatch
 from functools import cache
 from glob import glob
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import pytest
 
-from pytest_procsafe._controls.catalog import Catalog
+from pytest_procsafe._controls.control import Control
 from pytest_procsafe._controls.gate import novelty
 from pytest_procsafe._controls.gate.git import GitError
 from pytest_procsafe._controls.gate.novelty import Change
-from pytest_procsafe._controls.gate.table import Entry
-from pytest_procsafe._controls.source.assertions import Assertion
-from pytest_procsafe._core.printable import printable
+from pytest_procsafe._controls.items import ControlsPlugin
+from pytest_procsafe._controls.source.assertions import Assertion, AssertionKey
+from pytest_procsafe._controls.source.naming import Name
 from pytest_procsafe._session import settings
-from pytest_procsafe._session.run_state import RUN
+from pytest_procsafe._session.run_state import RUN, RunState
 
-if TYPE_CHECKING:
-    from pytest_procsafe._controls.items import ControlRun, Declared
+
+class Absence(enum.Enum):
+    """Why no selected test reaches an assertion."""
+
+    SKIPPED = enum.auto()  # its whole module is
+    UNSELECTED = enum.auto()
+    UNUSED = enum.auto()
+
+
+class GatedAssertion(NamedTuple):
+    """What collection tells of an assertion that the gate asks about."""
+
+    key: AssertionKey
+    source: str
+    waiver: str | None
+    has_control: bool
+    # The selected tests that may reach it, and how the first of them would name it.
+    tests: list[str]
+    name: Name | None
+    absence: Absence | None
+
+
+class GateQuestion(NamedTuple):
+    """The assertions to be shown failing, and whatever may have kept others off that list."""
+
+    assertions: list[GatedAssertion]
+    problems: list[str]
 
 
 @dataclass
-class Selection:
+class CollectedFiles:
     """How collection went for each file."""
 
     whole: set[Path] = field(default_factory=set)
@@ -37,66 +63,65 @@ class Selection:
     broken: set[Path] = field(default_factory=set)
 
 
-def gate_paths(config: pytest.Config) -> list[Path]:
-    paths = []
-    for name in config.stash[RUN].settings.gate_paths:
-        paths.append((config.rootpath / name).resolve())
-        if not paths[-1].exists():  # or a misspelling would switch the gate off
-            settings.refuse("procsafe_gate_paths", f"paths that exist in {config.rootpath}", name)
-    return paths
+def gate_paths(run: RunState) -> list[Path]:
+    root = run.config.rootpath
+    for name in run.settings.gate_paths:
+        if not (root / name).exists():  # or a misspelling would switch the gate off
+            settings.refuse("procsafe_gate_paths", f"paths that exist in {root}", name)
+    return [(root / name).resolve() for name in run.settings.gate_paths]
 
 
 def _within(path: Path, directories: list[Path] | set[Path]) -> bool:
     return any(path.is_relative_to(directory) for directory in directories)
 
 
-class Plan:
+class GatePlan:
+    """Which assertions the gate asks about, and which controls must run to answer."""
+
     def __init__(
-        self, run: ControlRun, selection: Selection, ref: str | None, paths: list[Path]
+        self,
+        session: pytest.Session,
+        found: ControlsPlugin,
+        files: CollectedFiles,
+        paths: list[Path],
     ) -> None:
-        self._run = run
-        self._config = run.session.config
-        self._catalog: Catalog = run.catalog
-        self._project = run.catalog.project
-        self._selection = selection
+        self._session = session
+        self._config = session.config
+        self._catalog = catalog = found.catalog
+        self._project = catalog.project
+        self._files = files
         self._paths = paths
         self._is_ignored = cache(self._ignored)
         self._covers = cache(self._is_covered)
+        self._written_controls = cache(lambda path: novelty.controlled([catalog.sources[path]]))
         self._roots = self._suite_roots()
-        self.problems: list[str] = []
-        self._controlled = {each.control.fails for each in run.controls if each.control}
-        if ref is None:
-            self.controls = run.controls
-            asked = self._controlled
-        else:
-            change = self._change(ref)
-            asked = {a for a in change.assertions if self._covers(a.text.path)}
-            self.controls = [each for each in run.controls if self._is_due(each, change)]
+        self._problems: list[str] = []
+        self._controlled = asked = {control.fails for control in found.controls}
+        self.controls = set(found.controls)
+        options = self._config.stash[RUN].settings
+        if options.gate is not None:
+            change = self._change(options.gate)
+            asked = {each for each in change.assertions if self._covers(each.text.path)}
+            if not options.controls:
+                self.controls = {each for each in found.controls if self._is_due(each, change)}
         # For each assertion, the numbers of the selected tests that may reach it.
         self.reached_by = self._reachers(asked)
-        self.assertions = sorted(asked, key=lambda assertion: assertion.key)
-        self._written_controls = cache(
-            lambda path: novelty.controlled([self._catalog.sources[path]])
-        )
-        self.entries = [self._entry(assertion) for assertion in self.assertions]
+        self.asked = {each: self._gated(each) for each in sorted(asked, key=lambda each: each.key)}
+        self.question = GateQuestion([*self.asked.values()], self._problems)
 
     def _change(self, ref: str) -> Change:
-        sources = self._catalog.sources
+        sources, project = self._catalog.sources, self._project
         try:
             if ref == "all":
                 change = novelty.between([], self._every_test_module(), sources)
             else:
-                change = novelty.since(
-                    ref, self._project.root, sources, self._project.is_test_module
-                )
+                change = novelty.since(ref, project.root, sources, project.is_test_module)
         except GitError as error:
-            self.problems.append(printable(str(error)))
+            self._problems.append(str(error))
             return Change()
         for path, reason in change.unreadable.items():
-            if self._covers(path) and not _within(path, self._selection.skipped):
-                self.problems.append(
-                    printable(f"cannot read {self._project.shown(path)}: {reason}")
-                )
+            if self._covers(path) and not _within(path, self._files.skipped):
+                self._problems.append(f"cannot read {project.shown(path)}: {reason}")
         return change
 
     def _every_test_module(self) -> list[Path]:
@@ -120,7 +145,7 @@ class Plan:
         """Whether a plain `pytest` would collect it, or this run did."""
         if self._paths and not _within(path, self._paths):
             return False
-        if path in self._catalog.collected or path in self._selection.broken:
+        if path in self._catalog.collected or path in self._files.broken:
             return True
         root = self._project.root
         steps = [step for step in (path, *path.parents) if root in step.parents]
@@ -133,13 +158,11 @@ class Plan:
             fnmatch(str(path), str(here / pattern)) for pattern in option.ignore_glob or ()
         ):
             return False
-        hook = self._run.session.gethookproxy(path.parent)
+        hook = self._session.gethookproxy(path.parent)
         return bool(hook.pytest_ignore_collect(collection_path=path, config=self._config))
 
-    def _is_due(self, declared: Declared, change: Change) -> bool:
-        control, test = declared.control, self._run.tests[declared.cases[0]]
-        assert control
-        function = self._catalog.function_of(test)
+    def _is_due(self, control: Control, change: Change) -> bool:
+        function = self._catalog.function_of(self._catalog.tests[control.cases[0]])
         if control.fails in change.assertions and self._covers(control.fails.text.path):
             return True
         if function is None or not self._covers(function.source.path):
@@ -153,35 +176,35 @@ class Plan:
     def _reachers(self, asked: set[Assertion]) -> dict[Assertion, list[int]]:
         files = {assertion.text.path for assertion in asked}
         reached_by = defaultdict(list)
-        for number, test in enumerate(self._run.tests):
+        for number, test in enumerate(self._catalog.tests):
             if not files.isdisjoint(self._catalog.files_near(test.parent)):
                 for assertion in asked.intersection(self._catalog.candidates(test).all):
                     reached_by[assertion].append(number)
         return reached_by
 
-    def _entry(self, assertion: Assertion) -> Entry:
-        tests = [self._run.tests[number] for number in self.reached_by.get(assertion, [])]
+    def _gated(self, assertion: Assertion) -> GatedAssertion:
+        tests = [self._catalog.tests[number] for number in self.reached_by.get(assertion, [])]
         path = assertion.text.path
-        return Entry(
-            self._project.portable(assertion.key),
-            printable(self._project.place(assertion.key)),
+        return GatedAssertion(
+            self._project.relative(assertion.key),
             assertion.source,
             assertion.waiver,
-            [test.nodeid for test in tests],
-            self._catalog.candidates(tests[0]).name_of(assertion) if tests else None,
-            "" if tests else self._absence(assertion),
-            assertion in self._controlled
+            has_control=assertion in self._controlled
             or (self._is_partial(path) and assertion in self._written_controls(path)),
+            tests=[test.nodeid for test in tests],
+            name=self._catalog.candidates(tests[0]).name_of(assertion) if tests else None,
+            absence=None if tests else self._absence(path),
         )
 
     def _is_partial(self, path: Path) -> bool:
         """Whether any test of this module may have been left out of the run."""
-        narrowed = path in self._selection.narrowed or path in self._selection.broken
+        narrowed = path in self._files.narrowed or path in self._files.broken
         return narrowed or bool(self._config.getoption("lf", False))
 
-    def _absence(self, assertion: Assertion) -> str:
-        path = assertion.text.path
-        if _within(path, self._selection.skipped):
-            return "skipped"
-        was_collected = path in self._selection.whole or path in self._catalog.collected
-        return "unused" if was_collected and not self._is_partial(path) else "unselected"
+    def _absence(self, path: Path) -> Absence:
+        if _within(path, self._files.skipped):
+            return Absence.SKIPPED
+        was_collected = path in self._files.whole or path in self._catalog.collected
+        return (
+            Absence.UNUSED if was_collected and not self._is_partial(path) else Absence.UNSELECTED
+        )

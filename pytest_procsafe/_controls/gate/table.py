@@ -2,153 +2,139 @@
 
 from __future__ import annotations
 
+import enum
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from pytest_procsafe._controls.source.assertions import Key
-from pytest_procsafe._controls.source.naming import Name, spell
+from pytest_procsafe._controls.gate.plan import Absence, GatedAssertion
+from pytest_procsafe._controls.items import ControlResult
+from pytest_procsafe._controls.search.runner import SearchResult
+from pytest_procsafe._controls.source.assertions import AssertionKey
+from pytest_procsafe._controls.source.naming import marker_text
+from pytest_procsafe._core.printable import printable
+from pytest_procsafe._core.test_ids import parse_id
 from pytest_procsafe._core.verdict import Verdict
+from pytest_procsafe._session.run_state import RunState
 
 _SELECT = "Run the gate on the whole suite, or limit it with procsafe_gate_paths."
+# What needs doing comes last, where it stays on the screen.
+_COLOURS = {
+    Verdict.PASS: "green",
+    None: "cyan",
+    Verdict.COULD_NOT_GRADE: "yellow",
+    Verdict.FAIL: "red",
+}
 
 
-class Entry(NamedTuple):
-    """What collection tells of an assertion. Plain data, since xdist's workers send it."""
-
-    key: Key
-    at: str
-    source: str
-    waiver: str | None
-    # The selected tests that may reach it, and how the first of them would name it.
-    tests: list[str]
-    name: Name | None
-    # If there is no such test: "skipped", "unselected" or "unused".
-    absence: str
-    has_control: bool
+class GateStatus(enum.StrEnum):
+    SHOWN = "shown"
+    WAIVED = "waived"
+    NOT_SHOWN = "not-shown"
+    NOT_RUN = "not-run"
 
 
-class Attempt(NamedTuple):
-    """A control that was run for an assertion."""
+class GateRow(NamedTuple):
+    """The gate's decision on one assertion."""
 
-    control: str
-    verdict: Verdict | None
-    reason: str
-
-
-class Lead(NamedTuple):
-    """What the search found for an assertion, or learned in its place."""
-
-    marker: str | None
-    put_on: str | None
-    lesson: str
-    trials: int
-
-
-@dataclass
-class Evidence:
-    shown_by: dict[Key, str] = field(default_factory=dict)
-    attempts: dict[Key, list[Attempt]] = field(default_factory=dict)
-    # Whether each test that ran counts: one that is skipped or expected to fail does not.
-    counts: dict[str, bool] = field(default_factory=dict)
-    leads: dict[Key, Lead] = field(default_factory=dict)
-
-
-class Row(NamedTuple):
-    entry: Entry
-    status: str
+    assertion: GatedAssertion
+    status: GateStatus
     verdict: Verdict | None
     note: str
-    lead: Lead | None = None
+    suggestion: str | None = None
+    put_on: str | None = None
 
-    @property
-    def suggestion(self) -> str | None:
-        return self.lead.marker if self.lead else None
-
-    def as_json(self, printable: Callable[[str], str]) -> dict[str, object]:
+    def as_json(self) -> dict[str, object]:
         return {
-            "at": self.entry.at,
-            "source": printable(self.entry.source),
-            "status": self.status,
+            "at": printable(str(self.assertion.key)),
+            "source": printable(self.assertion.source),
+            "status": self.status.value,
             "suggestion": self.suggestion,
-            "put_on": self.lead.put_on if self.lead else None,
+            "put_on": self.put_on,
             "note": printable(self.note),
         }
 
 
-def marker(sabotage: str, fails: Name, after: Name | None = None, when: str = "call") -> str:
-    arguments = [sabotage, f"fails={spell(fails)}"]
-    arguments += [f"after={spell(after)}"] if after else []
-    arguments += [f"when={spell(when)}"] if when != "call" else []
-    return f"@pytest.mark.positive_control({', '.join(arguments)})"
+class GateEvidence:
+    """What the run's controls and tests have shown so far."""
 
+    def __init__(self, run: RunState) -> None:
+        # For each test that ran: False if it was skipped or expected to fail.
+        self._counts = {
+            report.nodeid: not (report.skipped or hasattr(report, "wasxfail"))
+            for report in run.logged
+            if report.when == "call" or (report.when == "setup" and not report.passed)
+        }
+        self._shown_by: dict[AssertionKey, str] = {}
+        self._aimed_at: dict[AssertionKey, list[ControlResult]] = {}
+        for control in sorted(run.notes(ControlResult), key=lambda control: control.id):
+            self._aimed_at.setdefault(control.fails, []).append(control)
+            for key in control.shown:
+                self._shown_by.setdefault(key, control.id)
 
-def decide(entry: Entry, evidence: Evidence) -> Row:
-    if control := evidence.shown_by.get(entry.key):
-        return Row(entry, "shown", Verdict.PASS, f"by {control}")
-    if entry.waiver:
-        return Row(entry, "waived", None, entry.waiver)
-    row = _unshown(entry, evidence)
-    if row.status != "not-shown":
-        return row
-    lead = evidence.leads.get(entry.key)
-    if lead and lead.marker:
-        note = f"{row.note}\nThis one works. Put it on the test at {lead.put_on}:\n{lead.marker}"
-        return row._replace(note=note, lead=lead)
-    note = f"{row.note}\nSearched: {lead.lesson}" if lead else row.note
-    if entry.name and entry.key not in evidence.attempts:
-        start = marker('sabotage.returns("module.function", None)', entry.name)
-        note += f"\nTo start from, on {without_case(entry.tests[0])}:\n{start}"
-    return row._replace(note=note)
-
-
-def without_case(test: str) -> str:
-    file, separator, name = test.partition("::")
-    return file + separator + name.partition("[")[0]
-
-
-def _unshown(entry: Entry, evidence: Evidence) -> Row:
-    attempts = [each for each in evidence.attempts.get(entry.key, []) if each.verdict is not None]
-    if attempts:
-        verdict = Verdict.worst(*(each.verdict for each in attempts if each.verdict is not None))
-        lines = (f"{each.control}: {each.reason.splitlines()[0]}" for each in attempts)
-        return Row(entry, "not-shown", verdict, "\n".join(sorted(lines)))
-    counts = [evidence.counts.get(test) for test in entry.tests]
-    if entry.absence == "skipped" or set(counts) == {False}:
-        return Row(entry, "not-run", None, "Its test is skipped, or expected to fail.")
-    if entry.absence == "unused":
-        return Row(entry, "not-shown", Verdict.FAIL, "No collected test reaches it.")
-    if entry.absence:
-        return Row(
-            entry, "not-run", Verdict.COULD_NOT_GRADE, f"Its test was not selected. {_SELECT}"
+    def calls_for_a_search(self, assertion: GatedAssertion) -> bool:
+        """Under xdist, each worker takes the assertions whose control or first test it ran."""
+        if not assertion.tests or assertion.waiver or assertion.key in self._shown_by:
+            return False
+        return assertion.key in self._aimed_at or (
+            not assertion.has_control and assertion.tests[0] in self._counts
         )
-    if True not in counts:
-        return Row(entry, "not-run", Verdict.COULD_NOT_GRADE, "The run did not get to its test.")
-    if entry.key in evidence.attempts:
-        note = "Its control was skipped, or expected to fail. Put one on a test or case that runs."
-        return Row(entry, "not-run", Verdict.COULD_NOT_GRADE, note)
-    if entry.has_control:
-        return Row(entry, "not-run", Verdict.COULD_NOT_GRADE, f"Its control was not run. {_SELECT}")
-    return Row(entry, "not-shown", Verdict.FAIL, "It has no control.")
+
+    def decide(self, assertion: GatedAssertion, search: SearchResult | None) -> GateRow:
+        if control := self._shown_by.get(assertion.key):
+            return GateRow(assertion, GateStatus.SHOWN, Verdict.PASS, f"by {control}")
+        if assertion.waiver:
+            return GateRow(assertion, GateStatus.WAIVED, None, assertion.waiver)
+        status, verdict, note = self._why_not_shown(assertion)
+        if status is GateStatus.NOT_RUN:
+            return GateRow(assertion, status, verdict, note)
+        if search and search.marker:
+            note += f"\nThis one works. Put it on the test at {search.put_on}:\n{search.marker}"
+            return GateRow(assertion, status, verdict, note, search.marker, search.put_on)
+        if search:
+            note += f"\nSearched: {search.lesson}"
+        if assertion.name and assertion.key not in self._aimed_at:
+            start = marker_text('sabotage.returns("module.function", None)', assertion.name)
+            note += f"\nTo start from, on {parse_id(assertion.tests[0]).function}:\n{start}"
+        return GateRow(assertion, status, verdict, note)
+
+    def _why_not_shown(self, assertion: GatedAssertion) -> tuple[GateStatus, Verdict | None, str]:
+        controls = self._aimed_at.get(assertion.key, [])
+        if graded := {each: each.verdict for each in controls if each.verdict is not None}:
+            note = "\n".join(f"{each.id}: {each.reason}" for each in graded)
+            return GateStatus.NOT_SHOWN, Verdict.worst(*graded.values()), note
+        counts = {self._counts.get(test) for test in assertion.tests}
+        if assertion.absence is Absence.SKIPPED or counts == {False}:
+            return GateStatus.NOT_RUN, None, "Its test is skipped, or expected to fail."
+        if assertion.absence is Absence.UNUSED:
+            return GateStatus.NOT_SHOWN, Verdict.FAIL, "No collected test reaches it."
+        if assertion.absence is Absence.UNSELECTED:
+            note = f"Its test was not selected. {_SELECT}"
+        elif True not in counts:
+            note = "The run did not get to its test."
+        elif controls:
+            note = (
+                "Its control was skipped, or expected to fail. Put one on a test or case that runs."
+            )
+        elif assertion.has_control:
+            note = f"Its control was not run. {_SELECT}"
+        else:
+            return GateStatus.NOT_SHOWN, Verdict.FAIL, "It has no control."
+        return GateStatus.NOT_RUN, Verdict.COULD_NOT_GRADE, note
 
 
-def total(rows: Sequence[Row], adjective: str) -> str:
-    return f"{len(rows) or 'no'} {adjective}assertion{'' if len(rows) == 1 else 's'}"
-
-
-def summary(rows: Sequence[Row], adjective: str) -> str:
+def tally(rows: Sequence[GateRow]) -> str:
     counts = Counter(row.status.replace("-", " ") for row in rows)
-    parts = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
-    return total(rows, adjective) + (f": {parts}" if rows else "")
+    return ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
 
 
-def table(rows: Iterable[Row]) -> Iterator[tuple[str, Mapping[str, bool]]]:
-    """Lines with their colours. What needs doing comes last, where it stays on the screen."""
-    order = [Verdict.PASS, None, Verdict.COULD_NOT_GRADE, Verdict.FAIL]
-    colours = ["green", "cyan", "yellow", "red"]
-    for row in sorted(rows, key=lambda row: order.index(row.verdict)):
-        colour = colours[order.index(row.verdict)]
-        yield f"{row.status:<9}  {row.entry.at}  {row.entry.source}", {colour: True}
-        for line in row.note.splitlines():
-            yield f"{'':11}{line}", {}
+def lines(rows: Sequence[GateRow]) -> Iterator[tuple[str, Mapping[str, bool]]]:
+    """Each line of the table, with its colour."""
+    for verdict, colour in _COLOURS.items():
+        for row in rows:
+            if row.verdict is verdict:
+                yield (
+                    f"{row.status:<9}  {row.assertion.key}  {row.assertion.source}",
+                    {colour: True},
+                )
+                yield from ((f"{'':11}{line}", {}) for line in row.note.splitlines())

@@ -14,11 +14,12 @@ from pytest_procsafe._controls.sabotages.kinds import (
     Returns,
     Sabotage,
 )
-from pytest_procsafe._controls.source.assertions import Assertion, Key
+from pytest_procsafe._controls.source.assertions import Assertion, AssertionKey
 from pytest_procsafe._controls.source.sources import SourceFunction
 from pytest_procsafe._controls.source.syntax import is_asserting, last_name, names_in
 from pytest_procsafe._controls.trial.literals import Opaque, near
 from pytest_procsafe._controls.trial.recording import RecordedCall, Recording
+from pytest_procsafe._controls.trial.trial import When
 from pytest_procsafe._core import redact
 
 # A guess's cost is the sum of three, and the cheapest guess is tried first.
@@ -55,8 +56,8 @@ class Guess:
 
     sabotage: Sabotage = field(compare=False)
     code: str
-    when: str
-    after: Key | None
+    when: When
+    after: AssertionKey | None
 
 
 class Guesser:
@@ -82,7 +83,7 @@ class Guesser:
         for call, cost in sorted(self._priced_calls(), key=lambda pair: pair[1])[:_MOST_CALLS]:
             for scope_cost, nth, after in self._scopes(call):
                 for kind_cost, sabotage in self._sabotages(call, nth):
-                    when = "setup" if call.in_setup else "call"
+                    when: When = "setup" if call.in_setup else "call"
                     guess = Guess(sabotage, repr(sabotage), when, after)
                     total = cost + scope_cost + kind_cost
                     costs[guess] = min(total, costs.get(guess, total))
@@ -118,7 +119,9 @@ class Guesser:
                 cost += _RAISED_THE_EXPECTED_ERROR
             yield call, cost + _IN_SETUP * call.in_setup
 
-    def _scopes(self, call: RecordedCall) -> Iterator[tuple[float, int | None, Key | None]]:
+    def _scopes(
+        self, call: RecordedCall
+    ) -> Iterator[tuple[float, int | None, AssertionKey | None]]:
         """Ways to break this call, and to spare earlier assertions: a cost, call= and after=."""
         alike = [other for other in self._of_target[call.target] if other.in_setup <= call.in_setup]
         after = call.since if call.nth > call.nth_since and not call.in_setup else None
@@ -220,7 +223,7 @@ def _related_lines(
     ]
     for node in sorted(earlier, key=lambda node: -node.lineno):
         last = node.lineno if isinstance(node, ast.For) else node.end_lineno or 0
-        lines = {(assertion.key[0], line) for line in range(node.lineno, last + 1)}
+        lines = {(assertion.key.file, line) for line in range(node.lineno, last + 1)}
         heading = getattr(node, "items", None) or [
             node.target if isinstance(node, ast.For) else node
         ]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter, deque
-from collections.abc import Callable, Generator, Sequence
+from collections import Counter
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
@@ -12,9 +12,9 @@ from pytest_procsafe._controls.source.assertions import Assertion
 from pytest_procsafe._controls.source.sources import Sources
 from pytest_procsafe._controls.trial import effects
 from pytest_procsafe._controls.trial.recording import Recording
-from pytest_procsafe._controls.trial.trial import End, Result, Runner, Trial
+from pytest_procsafe._controls.trial.trial import TrialEnd, TrialRequest, TrialResult
 
-Steps = Generator[Trial, Result, None]
+Steps = Generator[TrialRequest, TrialResult, None]
 
 # Trials for one assertion: in the first case that reaches it, in each later one, and in all.
 _FIRST_CASE, _LATER_CASE, _MOST_TRIALS = 20, 4, 32
@@ -23,14 +23,13 @@ _MOST_CASES = 50
 _SLOWDOWN, _MARGIN_SECONDS = 10, 1.0
 
 
-@dataclass
-class Quest:
-    """The search for one assertion's control."""
+@dataclass(eq=False)
+class AssertionSearch:
+    """How the search for one assertion's control stands. `found` is a case and what broke it."""
 
     assertion: Assertion
     found: tuple[int, Guess] | None = None
-    trials: int = 0
-    endings: Counter[End] = field(default_factory=Counter)
+    endings: Counter[TrialEnd] = field(default_factory=Counter)
     is_reached: bool = False
     is_swallowed: bool = False
     obstacle: str = ""
@@ -49,10 +48,10 @@ class Quest:
             return "it was never executed."
         if not self.endings:
             return "the test calls none of the project's functions before it."
-        green, tried = self.endings[End.PASSED], self.endings.total()
+        green, tried = self.endings[TrialEnd.PASSED], self.endings.total()
         sabotages = f"{green} sabotage{'' if green == 1 else 's'}"
         parts = [f"it stayed green under each of {sabotages}"] if green else []
-        if ended := self.endings[End.CONFINED]:
+        if ended := self.endings[TrialEnd.CONFINED]:
             parts.append(f"{ended} trials were ended before they could do harm")
         if others := tried - green - ended:
             parts.append(f"{others}{' more' if green else ' sabotages'} broke the test elsewhere")
@@ -60,75 +59,75 @@ class Quest:
 
 
 @dataclass
-class Search:
+class Searcher:
+    """Decides which trial comes next. It runs none: it yields each, and is sent the result."""
+
     sources: Sources
     timeout: float
     # The functions that may be broken in a test which has effects.
     targets: Sequence[str]
 
-    def steps(self, quests: Sequence[Quest], cases: Sequence[int]) -> Steps:
+    def steps(self, searches: Sequence[AssertionSearch], cases: Sequence[int]) -> Steps:
         """For assertions that the same tests reach."""
         for case in cases[:_MOST_CASES]:
-            if not (waiting := [quest for quest in quests if quest.is_open]):
+            if not (waiting := [search for search in searches if search.is_open]):
                 return
             allowed = effects.ALL if self.targets else frozenset()
-            waiting[0].trials += 1
-            plain = yield Trial(case, self.timeout, followed=True, recorded=True, allowed=allowed)
-            if plain.end is End.PASSED and plain.recording:
+            plain = yield TrialRequest(
+                case, self.timeout, allowed_effects=allowed, is_recorded=True
+            )
+            if plain.end is TrialEnd.PASSED and plain.recording:
                 yield from self._in_case(case, waiting, plain.recording, plain.seconds)
-            elif plain.end is not End.SKIPPED:
-                for quest in waiting:
-                    quest.obstacle = quest.obstacle or _obstacle(plain)
-                if plain.end is End.HUNG:
+            elif plain.end is not TrialEnd.SKIPPED:
+                for search in waiting:
+                    search.obstacle = search.obstacle or _obstacle(plain)
+                if plain.end is TrialEnd.HUNG:
                     return
-        for quest in quests:
-            if len(cases) > _MOST_CASES and not quest.is_reached:
-                quest.obstacle = (
-                    quest.obstacle or f"the first {_MOST_CASES} cases never executed it."
-                )
+        for search in searches:
+            if len(cases) > _MOST_CASES and not (search.is_reached or search.obstacle):
+                search.obstacle = f"the first {_MOST_CASES} cases never executed it."
 
     def _in_case(
-        self, case: int, quests: list[Quest], recording: Recording, seconds: float
+        self, case: int, searches: list[AssertionSearch], recording: Recording, seconds: float
     ) -> Steps:
         timeout = min(self.timeout, _SLOWDOWN * seconds + _MARGIN_SECONDS)
-        unbroken = Trial(case, timeout, followed=True, allowed=frozenset(recording.effects))
-        results: dict[Guess, Result] = {}
+        unbroken = TrialRequest(case, timeout, allowed_effects=frozenset(recording.effects))
+        results: dict[Guess, TrialResult] = {}
         guessers = {}
-        for quest in quests:
-            assertion = quest.assertion
+        for search in searches:
+            assertion = search.assertion
             if assertion.key not in recording.reached:
                 continue
             function = self.sources[assertion.text.path].function_at(assertion.node.lineno)
-            guesser = guessers[assertion] = Guesser(assertion, function, recording)
+            guesser = guessers[search] = Guesser(assertion, function, recording)
             guesses = [guess for guess in guesser.guesses() if self._may_try(guess, recording)]
             if recording.effects and not guesses:
-                quest.obstacle = _left_alone(next(iter(recording.effects.values())))
-            budget = _LATER_CASE if quest.endings else _FIRST_CASE
-            quest.is_reached = True
+                search.obstacle = _left_alone(next(iter(recording.effects.values())))
+            budget = _LATER_CASE if search.endings else _FIRST_CASE
+            search.is_reached = True
             for guess in guesses:
                 if guess not in results:
                     if not budget:
                         continue
                     budget -= 1
-                    quest.trials += 1
                     results[guess] = yield replace(
                         unbroken, sabotage=guess.sabotage, when=guess.when, after=guess.after
                     )
-                quest.endings[results[guess].end] += 1
-                _learn(quest, case, guess, results[guess])
-                if quest.found or quest.is_swallowed:
+                search.endings[results[guess].end] += 1
+                _learn(search, case, guess, results[guess])
+                if search.found or search.is_swallowed:
                     break
-        for quest in quests:
+        # A trial that was made for one assertion may have failed another.
+        for search, guesser in guessers.items():
             for guess, result in results.items():
-                if quest.assertion in guessers and guessers[quest.assertion].is_fair(guess):
-                    _learn(quest, case, guess, result)
+                if guesser.is_fair(guess):
+                    _learn(search, case, guess, result)
         # As for a control: the test must still pass after the trials that made it fail.
-        if lucky := [quest for quest in quests if quest.found]:
-            lucky[0].trials += 1
+        if lucky := [search for search in searches if search.found]:
             again = yield replace(unbroken, timeout=self.timeout)
-            for quest in lucky if again.end is not End.PASSED else ():
-                quest.found, quest.obstacle = None, _obstacle(again)
-                quest.endings.clear()
+            for search in lucky if again.end is not TrialEnd.PASSED else ():
+                search.found, search.obstacle = None, _obstacle(again)
+                search.endings.clear()
 
     def _may_try(self, guess: Guess, recording: Recording) -> bool:
         target = guess.sabotage.target
@@ -138,16 +137,17 @@ class Search:
         )
 
 
-def _learn(quest: Quest, case: int, guess: Guess, result: Result) -> None:
-    if quest.assertion.key in result.failed and result.used and not quest.found:
-        quest.found = case, guess
-    quest.is_swallowed |= result.end is End.PASSED and quest.assertion.key in result.swallowed
+def _learn(search: AssertionSearch, case: int, guess: Guess, result: TrialResult) -> None:
+    if search.assertion.key in result.failed and result.sabotage_used and not search.found:
+        search.found = case, guess
+    if result.end is TrialEnd.PASSED and search.assertion.key in result.swallowed:
+        search.is_swallowed = True
 
 
-def _obstacle(result: Result) -> str:
-    if result.end is End.CONFINED:
+def _obstacle(result: TrialResult) -> str:
+    if result.end is TrialEnd.CONFINED:
         return _left_alone(result.account)
-    if result.end is End.NOT_RUN:
+    if result.end is TrialEnd.NOT_RUN:
         return f"{result.account}."
     return f"run on its own, with no sabotage, the test {result.account}."
 
@@ -157,28 +157,3 @@ def _left_alone(effect: str) -> str:
         f"left alone, because the test {effect}. "
         "Name the functions that are safe to break in procsafe_suggest_targets."
     )
-
-
-def drive(jobs: Sequence[Steps], runner: Runner, width: int, on_trial: Callable[[], None]) -> None:
-    """Runs `width` jobs at once. Trials with effects take turns, since they may share a port."""
-    waiting = deque(jobs)
-    running: dict[int, tuple[Steps, Trial]] = {}
-    ready: list[tuple[Steps, Trial]] = []
-
-    def advance(job: Steps, result: Result | None) -> None:
-        try:
-            ready.append((job, next(job) if result is None else job.send(result)))
-        except StopIteration:
-            return
-
-    while waiting or ready or running:
-        while waiting and len(ready) + len(running) < width:
-            advance(waiting.popleft(), None)
-        for job, trial in [*ready]:
-            if not (trial.allowed and any(other.allowed for _, other in running.values())):
-                ready.remove((job, trial))
-                running[runner.start(trial)] = job, trial
-        if running:
-            ticket, result = runner.next_result()
-            advance(running.pop(ticket)[0], result)
-            on_trial()

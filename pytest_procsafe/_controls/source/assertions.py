@@ -10,14 +10,23 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from pytest_procsafe._controls.source.syntax import form, is_asserting, is_prose, last_name
 
-# An assertion's identity in messages between processes: file, line, column.
-Key = tuple[str, int, int]
-
 _PYTEST_CHECKS = {"raises", "warns", "deprecated_call", "RaisesGroup"}
 _WAIVER = re.compile(r"#\s*no-control:\s*(\S.*)")
+
+
+class AssertionKey(NamedTuple):
+    """An assertion's identity in messages between processes."""
+
+    file: str
+    line: int
+    column: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
 
 
 @dataclass
@@ -64,8 +73,8 @@ class Assertion:
     block: ast.With | ast.AsyncWith | None = None
 
     @property
-    def key(self) -> Key:
-        return str(self.text.path), self.node.lineno, self.node.col_offset
+    def key(self) -> AssertionKey:
+        return AssertionKey(str(self.text.path), self.node.lineno, self.node.col_offset)
 
     @property
     def source(self) -> str:

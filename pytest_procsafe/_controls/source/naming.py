@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from pytest_procsafe._controls import MARKER
 from pytest_procsafe._controls.source.assertions import Assertion
 from pytest_procsafe._controls.source.sources import Source, SourceFunction, helpers_of
 
@@ -16,8 +17,12 @@ _LAYOUT = re.compile(r",?\s*(?=[)\]}])|\s+")
 _SHORT_PIECE = 60
 
 
-class BadName(Exception):
-    """The name fits no assertion, or several."""
+class BadMarker(Exception):
+    """The marker is wrong. The message says how to mend it."""
+
+
+class NoSuchAssertion(BadMarker):
+    """`fails` names none of this test's assertions, though it may name another test's."""
 
 
 @dataclass
@@ -49,23 +54,23 @@ class Candidates:
         ]
 
     def named(self, name: object, argument: str = "fails") -> Assertion:
-        if name is None:
-            only = self.own or self.in_helpers
-            if len(only) == 1:
-                return only[0]
-            raise self._refusal(f"{argument}= must say which assertion is meant", self.all)
         match name:
+            case None:
+                found = self.own or self.in_helpers
+                problem = f"{argument}= must say which assertion is meant"
             case str(piece) if piece.strip():
                 found = self.matching(piece)
-                if len(found) > 1:
-                    raise self._refusal(f"{argument}={name!r} names {len(found)} assertions", found)
+                problem = f"{argument}={name!r} names {len(found)} assertions"
             case (str(piece), int(n)) if piece.strip() and n >= 1:
                 found = self.matching(piece)[n - 1 : n]
             case _:
                 expected = "a piece of an assertion's line, or (piece, n) with n from 1"
-                raise self._refusal(f"{argument}= must be {expected}, not {name!r}", self.all)
+                raise BadMarker(f"{argument}= must be {expected}, not {name!r}{self._offer()}")
+        if len(found) > 1:
+            raise BadMarker(problem + self._offer(found if name else ()))
         if not found:
-            raise self._refusal(f"{argument}={name!r} names no assertion", self.all)
+            error = NoSuchAssertion if argument == "fails" else BadMarker
+            raise error(f"{argument}={name!r} names no assertion{self._offer()}")
         return found[0]
 
     def name_of(self, assertion: Assertion) -> Name:
@@ -78,24 +83,29 @@ class Candidates:
             whole = assertion.written.split("\n")[0].strip()
         return whole, self.matching(whole).index(assertion) + 1
 
-    def _refusal(self, problem: str, offered: list[Assertion]) -> BadName:
-        if not offered:
-            return BadName(f"{problem}: the test has no assertion")
-        rows = (f"  line {found.node.lineno}: {spell(self.name_of(found))}" for found in offered)
-        return BadName("\n".join([f"{problem}. Choose from:", *rows]))
+    def _offer(self, among: Sequence[Assertion] = ()) -> str:
+        rows = [f"\n  line {a.node.lineno}: {spell(self.name_of(a))}" for a in among or self.all]
+        return f". Choose from:{''.join(rows)}" if rows else ": the test has no assertion"
 
 
 def named_by(
     fails: object, test: SourceFunction, others: Sequence[Source] = ()
 ) -> Assertion | None:
     for sources in ([test.source], others):
-        with suppress(BadName):
+        with suppress(BadMarker):
             return Candidates.of(test, sources).named(fails)
     return None
 
 
 def _without_layout(code: str) -> str:
     return _LAYOUT.sub("", code).replace("'", '"')
+
+
+def marker_text(sabotage: str, fails: Name, after: Name | None = None, when: str = "call") -> str:
+    arguments = [sabotage, f"fails={spell(fails)}"]
+    arguments += [f"after={spell(after)}"] if after else []
+    arguments += [f"when={spell(when)}"] if when != "call" else []
+    return f"@pytest.mark.{MARKER}({', '.join(arguments)})"
 
 
 def spell(value: object) -> str:

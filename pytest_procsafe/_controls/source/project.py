@@ -8,6 +8,8 @@ from functools import cache
 from pathlib import Path
 from types import FrameType
 
+from pytest_procsafe._controls.source.assertions import AssertionKey
+
 _INSTALLED = {"site-packages", "dist-packages"}
 
 
@@ -58,9 +60,6 @@ class Project:
         path = Path(path)
         return (path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix()
 
-    def place(self, key: tuple[str, int, int]) -> str:
-        return f"{self.shown(key[0])}:{key[1]}"
-
-    def portable(self, key: tuple[str, int, int]) -> tuple[str, int, int]:
-        """The same on every xdist worker, and free of bytes that xdist cannot send."""
-        return ascii(self.shown(key[0])), key[1], key[2]
+    def relative(self, key: AssertionKey) -> AssertionKey:
+        """For printing, and the same on every xdist worker."""
+        return key._replace(file=self.shown(key.file))

@@ -13,10 +13,10 @@ from functools import cached_property
 from importlib.util import decode_source
 from pathlib import Path
 
+from pytest_procsafe._controls import MARKER
 from pytest_procsafe._controls.source.assertions import Assertion, SourceText, blocks_of, find
 from pytest_procsafe._controls.source.syntax import form, is_prose, last_name, names_in
 
-MARKER = "positive_control"
 _PYTEST_FIXTURE = re.compile(r"_?pytest\w*(\.fixtures)?\.(yield_|trio_)?fixture")
 _XUNIT_FIXTURE = re.compile(
     r"(setup|teardown)_(module|class|method|function)"

@@ -7,22 +7,19 @@ import os
 import random
 import sys
 import unittest
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_procsafe._controls.sabotages.targets import CannotSabotage
-from pytest_procsafe._controls.trial.sabotaged_test import Stage, Subject
-from pytest_procsafe._controls.trial.trial import End, Result, Trial
+from pytest_procsafe._controls.sabotages.kinds import Sabotage
+from pytest_procsafe._controls.source.catalog import Catalog
+from pytest_procsafe._controls.trial.sabotaged_test import SabotagedTest
+from pytest_procsafe._controls.trial.trial import TrialEnd, TrialRequest, TrialResult
 from pytest_procsafe._core import verdict
 from pytest_procsafe._session import private
 from pytest_procsafe._session.report_data import reason_of, verdict_of
-from pytest_procsafe._session.run_state import RUN
-
-if TYPE_CHECKING:
-    from pytest_procsafe._controls.items import ControlRun
+from pytest_procsafe._session.run_state import RunState
 
 _REPORTING_HOOKS = [
     "pytest_runtest_logstart",
@@ -33,21 +30,25 @@ _REPORTING_HOOKS = [
 ]
 
 
-class Trials:
-    """A plugin in the nursery and its trials only."""
+class TrialPlugin:
+    """Registered only in the fork server, so its hooks are called only in trials."""
 
-    _item: pytest.Item
-    _stage: Stage
+    _test: SabotagedTest
 
-    def __init__(self, run: ControlRun) -> None:
+    def __init__(
+        self, run: RunState, catalog: Catalog, declared: Sequence[Sabotage | Callable[..., object]]
+    ) -> None:
         self._run = run
-        self._config = run.session.config
+        self._config = run.config
+        self._catalog = catalog
+        self._declared = declared
         # A fork would be seeded anew, and chance could then pass for the sabotage's doing.
         self._random_state = random.getstate()
         self._reports: list[pytest.TestReport] = []
         self._errors: list[BaseException] = []
 
-    def prepare(self) -> None:
+    def take_over_session(self) -> None:
+        """Once, in the fork server."""
         config = self._config
         nowhere = os.open(os.devnull, os.O_RDWR)
         for descriptor in (0, 1, 2, *private.saved_standard_streams(config)):
@@ -59,51 +60,40 @@ class Trials:
         config.pluginmanager.unregister(name="pdbtrace")
         config.option.usepdb = config.option.trace = False
         config.option.tbstyle = "native"  # the quickest to build, and nobody reads it
-        config.stash[RUN].is_trial = True
+        self._run.is_trial = True
         config.pluginmanager.register(self, "procsafe-trial")
 
-    def perform(self, trial: Trial, directory: Path, end: Callable[[Result], None]) -> Result:
-        item = self._item = self._run.tests[trial.test]
-        catalog = self._run.catalog
+    def perform(
+        self, trial: TrialRequest, directory: Path, end: Callable[[TrialResult], None]
+    ) -> TrialResult:
+        """In the trial's process. `end` ends that process at once, with this result."""
         private.capture_apart(self._config)
         private.move_basetemp(self._config, directory)
         _make_hypothesis_forgetful()
         random.setstate(self._random_state)
-        sabotage: Any = trial.sabotage
-        if isinstance(sabotage, int):
-            sabotage = getattr(self._run.controls[sabotage].control, "sabotage", None)
-        repeats = hasattr(getattr(item, "obj", None), "hypothesis")
-        subject = Subject(catalog.body_of(item), catalog.candidates(item).all, repeats)
-        stage = self._stage = Stage(trial, sabotage, subject, catalog.project)
+        sabotage = (
+            self._declared[trial.sabotage] if isinstance(trial.sabotage, int) else trial.sabotage
+        )
+        test = self._test = SabotagedTest(trial, sabotage, self._catalog)
         if trial.when == "setup":
-            _precede(item, "setup", lambda: stage.prepare(self._fixture))
-        vars(item)["repr_failure"] = lambda *args, **kwargs: "failed"
-        stage.confine(directory, end)
-        self._config.hook.pytest_runtest_protocol(item=item, nextitem=None)
-        return stage.result(*self._ending(), self._errors)
+            _precede(test.item, "setup", test.prepare)
+        vars(test.item)["repr_failure"] = lambda *args, **kwargs: "failed"
+        test.confine(directory, end)
+        self._config.hook.pytest_runtest_protocol(item=test.item, nextitem=None)
+        return test.result(*self._ending(), self._errors)
 
-    def _fixture(self, name: str) -> object:
-        if name == "monkeypatch":  # one of its own, which is undone with the sabotage
-            return pytest.MonkeyPatch()
-        try:
-            return private.fixture(self._item, name)
-        except pytest.FixtureLookupError as error:
-            raise CannotSabotage(
-                f"a sabotage function's parameters are fixtures, and there is no {error.argname!r}"
-            ) from None
-
-    def _ending(self) -> tuple[End, str]:
+    def _ending(self) -> tuple[TrialEnd, str]:
         for report in self._reports:
             if verdict_of(report) is verdict.Verdict.COULD_NOT_GRADE and not self._errors:
-                return End.FAILED, f"could not be graded: {reason_of(report)}"
+                return TrialEnd.FAILED, f"could not be graded: {reason_of(report)}"
         if self._errors or any(report.failed for report in self._reports):
-            return End.FAILED, "failed"
+            return TrialEnd.FAILED, "failed"
         if any(hasattr(report, "wasxfail") for report in self._reports):
-            return End.SKIPPED, "is expected to fail"
+            return TrialEnd.SKIPPED, "is expected to fail"
         # A subtest's report comes before the test's own, and its skip is not the test's.
         if any(report.skipped for report in {r.when: r for r in self._reports}.values()):
-            return End.SKIPPED, "is skipped"
-        return End.PASSED, ""
+            return TrialEnd.SKIPPED, "is skipped"
+        return TrialEnd.PASSED, ""
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> bool:
@@ -113,13 +103,12 @@ class Trials:
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
-        stage = self._stage
-        if stage.trial.when == "call":
-            stage.prepare(self._fixture)
+        if self._test.trial.when == "call":
+            self._test.prepare()
         case = getattr(item, "instance", None)
         if isinstance(case, unittest.TestCase):
-            _precede(case, "tearDown", stage.finish)
-        with stage.calling():
+            _precede(case, "tearDown", self._test.finish)
+        with self._test.calling():
             return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

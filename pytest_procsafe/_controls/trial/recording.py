@@ -13,7 +13,7 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from pytest_procsafe._controls.sabotages.targets import CannotSabotage, Target
-from pytest_procsafe._controls.source.assertions import Assertion, Key
+from pytest_procsafe._controls.source.assertions import Assertion, AssertionKey
 from pytest_procsafe._controls.source.project import Project, file_of
 from pytest_procsafe._controls.trial.literals import Opaque, capture
 from pytest_procsafe._controls.trial.tracing import TraceListener, Tracer, is_suspending
@@ -34,7 +34,7 @@ class RecordedCall:
     nth: int
     nth_since: int
     # That assertion, unless it had been passed before, in a loop or a helper.
-    since: Key | None
+    since: AssertionKey | None
     in_setup: bool
     caller: RecordedCall | None
     # The lines of test code on the stack.
@@ -57,8 +57,8 @@ class Recording:
 
     calls: list[RecordedCall] = field(default_factory=list)
     # The times at which each assertion was first reached, and first passed.
-    reached: dict[Key, int] = field(default_factory=dict)
-    passed: dict[Key, int] = field(default_factory=dict)
+    reached: dict[AssertionKey, int] = field(default_factory=dict)
+    passed: dict[AssertionKey, int] = field(default_factory=dict)
     effects: dict[str, str] = field(default_factory=dict)
 
 
@@ -70,7 +70,7 @@ class CallRecorder(TraceListener):
         self._project = project
         self._clock = itertools.count(1)
         self._in_setup = True
-        self._since: Key | None = None
+        self._since: AssertionKey | None = None
         self._counts: Counter[str] = Counter()
         self._counts_since: Counter[str] = Counter()
         self._open: dict[FrameType, RecordedCall] = {}

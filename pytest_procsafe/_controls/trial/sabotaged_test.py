@@ -6,86 +6,95 @@ import inspect
 import mmap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+import pytest
 
 from pytest_procsafe._controls.sabotages.kinds import Sabotage
 from pytest_procsafe._controls.sabotages.targets import CannotSabotage
-from pytest_procsafe._controls.source.assertions import Assertion, Key
-from pytest_procsafe._controls.source.project import Project
+from pytest_procsafe._controls.source.assertions import Assertion, AssertionKey
+from pytest_procsafe._controls.source.catalog import Catalog
 from pytest_procsafe._controls.trial import effects, failures
 from pytest_procsafe._controls.trial.recording import CallRecorder
-from pytest_procsafe._controls.trial.tracing import AssertionTracer, Body, TraceListener
-from pytest_procsafe._controls.trial.trial import End, Result, Trial
+from pytest_procsafe._controls.trial.tracing import AssertionTracer, TraceListener
+from pytest_procsafe._controls.trial.trial import TrialEnd, TrialRequest, TrialResult
+from pytest_procsafe._session import private
 
 
-@dataclass
-class Subject:
-    """The test of a trial."""
+class SabotagedTest(TraceListener):
+    """Starts the sabotage at the moment that the trial names, and undoes it before any teardown."""
 
-    body: Body | None
-    assertions: Sequence[Assertion]
-    # Hypothesis runs the body many times, and each must meet the sabotage alike.
-    repeats: bool
-
-
-class Stage(TraceListener):
     def __init__(
         self,
-        trial: Trial,
+        trial: TrialRequest,
         sabotage: Sabotage | Callable[..., object] | None,
-        subject: Subject,
-        project: Project,
+        catalog: Catalog,
     ) -> None:
         self.trial = trial
-        self.subject = subject
-        self.project = project
+        self.item = item = catalog.tests[trial.test]
+        self._project = catalog.project
+        self._body = catalog.body_of(item)
+        self._assertions = catalog.candidates(item).all
         self._sabotage = sabotage
         self._fixtures: dict[str, object] = {}
+        self._monkeypatch = pytest.MonkeyPatch()  # not the test's: it is undone with the sabotage
         self._undo: ExitStack | None = None
         self._started = False
         self._used = mmap.mmap(-1, 1)  # shared, since a forked child may be the one to call
         self._problem = ""
         self._raised: list[BaseException] = []
-        self._restarts = subject.repeats and bool(trial.after or getattr(sabotage, "call", None))
-        self.recorder = CallRecorder(project) if trial.recorded else None
-        followed = [a for a in subject.assertions if trial.followed or a.key == trial.after]
+        # Hypothesis runs the body many times, and each must meet the sabotage alike.
+        repeats = hasattr(getattr(item, "obj", None), "hypothesis")
+        self._restarts = repeats and bool(trial.after or getattr(sabotage, "call", None))
+        self._recorder = CallRecorder(catalog.project) if trial.is_recorded else None
+        self._is_for_search = trial.allowed_effects is not None
+        followed = [a for a in self._assertions if self._is_for_search or a.key == trial.after]
         # A trial that is recorded has no sabotage to start.
-        self._listener = self.recorder or self
-        self._tracer = AssertionTracer(subject.body, followed, self._listener)
+        self._listener = self._recorder or self
+        self._tracer = AssertionTracer(self._body, followed, self._listener)
 
-    def prepare(self, get_fixture: Callable[[str], object]) -> None:
+    def prepare(self) -> None:
         """Outside the test, where an asynchronous fixture can still be set up."""
         if callable(self._sabotage):
             for name, parameter in inspect.signature(self._sabotage).parameters.items():
                 is_named = parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
                 if is_named and parameter.default is parameter.empty:
                     with self._blaming_the_sabotage():
-                        self._fixtures[name] = get_fixture(name)
+                        self._fixtures[name] = self._fixture(name)
         if self.trial.when == "setup":
             self._start()
 
-    def confine(self, directory: Path, end: Callable[[Result], None]) -> None:
+    def _fixture(self, name: str) -> object:
+        if name == "monkeypatch":
+            return self._monkeypatch
+        try:
+            return private.fixture(self.item, name)
+        except pytest.FixtureLookupError as error:
+            raise CannotSabotage(
+                f"a sabotage function's parameters are fixtures, and there is no {error.argname!r}"
+            ) from None
+
+    def confine(self, directory: Path, end: Callable[[TrialResult], None]) -> None:
         """For the search, whose values are dangerous as pids and paths."""
 
         def on_effect(kind: str, detail: str) -> None:
             account = f"{kind} ({detail[:200]})" if detail else kind
-            if kind not in (self.trial.allowed or ()):
-                end(Result(End.CONFINED, account))
-            if self.recorder:
-                self.recorder.recording.effects.setdefault(kind, account)
+            if kind not in (self.trial.allowed_effects or ()):
+                end(TrialResult(TrialEnd.CONFINED, account))
+            if self._recorder:
+                self._recorder.recording.effects.setdefault(kind, account)
 
-        if self.trial.allowed is not None:
+        if self._is_for_search:
             effects.watch(directory, on_effect)
-        if self.recorder:
+        if self._recorder:
             self._tracer.start()  # fixtures call the project too
 
     @contextmanager
     def calling(self) -> Iterator[None]:
         """Around the test's call. unittest's setUp is within it, so its body has to be awaited."""
-        if self.trial.followed or (self._sabotage and self.trial.when == "call"):
+        if self._is_for_search or (self._sabotage and self.trial.when == "call"):
             self._tracer.start()
-        if self.subject.body is None:
+        if self._body is None:
             self._listener.test_began()
         try:
             yield
@@ -113,7 +122,7 @@ class Stage(TraceListener):
     def _start(self) -> None:
         if self._undo is not None or self._sabotage is None:
             return
-        if not (self._restarts or self.trial.followed):
+        if not (self._restarts or self._is_for_search):
             self._tracer.stop()  # the test runs at its own speed from here
         self._undo = ExitStack()
         self._started = True
@@ -122,8 +131,7 @@ class Stage(TraceListener):
                 self._undo.enter_context(self._sabotage.applied(self._note_use))
                 return
             self._note_use()
-            if patcher := self._fixtures.get("monkeypatch"):
-                self._undo.callback(patcher.undo)  # type: ignore[attr-defined]
+            self._undo.callback(self._monkeypatch.undo)
             steps = self._sabotage(**self._fixtures)
             if inspect.isgenerator(steps):
                 next(steps)
@@ -143,37 +151,37 @@ class Stage(TraceListener):
         try:
             yield
         except BaseException as error:
-            problem = f"the sabotage itself raised {failures.describe(error, self.project)}"
+            problem = f"the sabotage itself raised {failures.describe(error, self._project)}"
             if isinstance(error, CannotSabotage):
                 problem = str(error)
             self._problem = self._problem or problem
             raise CannotSabotage(problem) from None
 
-    def result(self, end: End, account: str, errors: Sequence[BaseException]) -> Result:
+    def result(self, end: TrialEnd, account: str, errors: Sequence[BaseException]) -> TrialResult:
         """`errors` are those that failed the test, in order."""
         self.finish()
         if self._problem:
-            return Result(End.NOT_RUN, self._problem)
-        result = Result(end, account, started=self._started, used=bool(self._used[0]))
+            return TrialResult(TrialEnd.NOT_RUN, self._problem)
+        result = TrialResult(end, sabotage_started=self._started, sabotage_used=bool(self._used[0]))
         accounts = [
             self._credit(leaf, result.failed) for error in errors for leaf in failures.leaves(error)
         ]
         result.account = accounts[0] if accounts else account
         for error in self._raised:
             self._credit(error, result.swallowed)
-        result.recording = self.recorder.recording if self.recorder else None
+        result.recording = self._recorder.recording if self._recorder else None
         result.swallowed -= result.failed
         return result
 
-    def _credit(self, error: BaseException, keys: set[Key]) -> str:
-        checks = failures.checks_behind(error, self.subject.assertions, self.project)
+    def _credit(self, error: BaseException, keys: set[AssertionKey]) -> str:
+        checks = failures.checks_behind(error, self._assertions, self._project)
         if any(failures.compares_with_itself(*check) for check in checks.items()):
             return "failed only because a value was unequal to itself"
         keys.update(assertion.key for assertion in checks)
         if checks:
             last = [*checks][-1]
-            return f"failed at {self.project.place(last.key)}: {last.source}"
-        described = failures.describe(error, self.project)
+            return f"failed at {self._project.relative(last.key)}: {last.source}"
+        described = failures.describe(error, self._project)
         if isinstance(error, AssertionError):
             return f"ended in an error that none of its assertions raised, {described}"
         return f"crashed with {described}"

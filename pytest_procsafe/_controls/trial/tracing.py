@@ -12,11 +12,10 @@ from types import CodeType, FrameType
 from typing import Any
 
 from pytest_procsafe._controls.source.assertions import Assertion
+from pytest_procsafe._controls.source.catalog import CodeStart
 from pytest_procsafe._controls.source.project import file_of
 from pytest_procsafe._controls.trial.failures import is_failure
 
-# A function's file, first line and name.
-Body = tuple[Path, int, str]
 Tracer = Callable[[FrameType, str, Any], Any]
 
 
@@ -42,7 +41,7 @@ class AssertionTracer:
     """Tells a listener when the test's body begins, and how it gets on with `assertions`."""
 
     def __init__(
-        self, test: Body | None, assertions: Sequence[Assertion], listener: TraceListener
+        self, test: CodeStart | None, assertions: Sequence[Assertion], listener: TraceListener
     ) -> None:
         self._test = test
         self._listener = listener

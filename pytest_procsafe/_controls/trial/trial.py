@@ -4,30 +4,31 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from typing import Literal
 
 from pytest_procsafe._controls.sabotages.kinds import Sabotage
-from pytest_procsafe._controls.source.assertions import Key
+from pytest_procsafe._controls.source.assertions import AssertionKey
+from pytest_procsafe._controls.trial.recording import Recording
 
-if TYPE_CHECKING:
-    from pytest_procsafe._controls.trial.recording import Recording
+When = Literal["call", "setup"]
 
 
 @dataclass(frozen=True)
-class Trial:
+class TrialRequest:
+    """Which test to run, by its number in the catalog, and what to break in it."""
+
     test: int
     timeout: float
     # A declared control goes by its number, since its function may not be picklable.
     sabotage: int | Sabotage | None = None
-    when: str = "call"
-    after: Key | None = None
-    # For the search: follow the assertions; note the calls; end at any effect but these.
-    followed: bool = False
-    recorded: bool = False
-    allowed: frozenset[str] | None = None
+    when: When = "call"
+    after: AssertionKey | None = None
+    # Only the search gives these: end at any other kind of effect; note the test's calls.
+    allowed_effects: frozenset[str] | None = None
+    is_recorded: bool = False
 
 
-class End(enum.Enum):
+class TrialEnd(enum.Enum):
     PASSED = enum.auto()
     FAILED = enum.auto()
     SKIPPED = enum.auto()
@@ -37,27 +38,16 @@ class End(enum.Enum):
 
 
 @dataclass
-class Result:
-    end: End
+class TrialResult:
+    """How the test ended, and whether the sabotage had a part in that."""
+
+    end: TrialEnd
     # What happened, as the end of a sentence, unless it passed.
     account: str = ""
     # The assertions whose own checks failed the test, and those whose failures were swallowed.
-    failed: set[Key] = field(default_factory=set)
-    swallowed: set[Key] = field(default_factory=set)
-    started: bool = False
-    used: bool = False
+    failed: set[AssertionKey] = field(default_factory=set)
+    swallowed: set[AssertionKey] = field(default_factory=set)
+    sabotage_started: bool = False
+    sabotage_used: bool = False
     seconds: float = 0.0
     recording: Recording | None = None
-
-
-class Runner(Protocol):
-    def start(self, trial: Trial) -> int:
-        """Returns a ticket."""
-
-    def next_result(self) -> tuple[int, Result]:
-        """Waits for any trial that was started."""
-
-
-def run(runner: Runner, trial: Trial) -> Result:
-    runner.start(trial)
-    return runner.next_result()[1]

@@ -21,6 +21,9 @@ from pytest_procsafe._controls.source.sources import (
 )
 from pytest_procsafe._session import private
 
+# A function's file, first line and name.
+CodeStart = tuple[Path, int, str]
+
 
 def _innermost(item: pytest.Item) -> object:
     function = getattr(item, "function", None)
@@ -45,10 +48,11 @@ class Catalog:
     """Finds, for each collected test, its function in the source and the assertions it reaches."""
 
     def __init__(self, config: pytest.Config, items: Iterable[pytest.Item]) -> None:
+        self.tests = list(items)
         self.sources = Sources(config.getini("python_functions"))
         self._patterns: list[str] = config.getini("python_files")
         self.project = Project(config.rootpath.resolve(), self._is_test_module)
-        tests = [item for item in items if isinstance(item, pytest.Function)]
+        tests = [item for item in self.tests if isinstance(item, pytest.Function)]
         self.collected = {resolved(str(path)) for path in {test.path for test in tests}}
         # Tests may be inherited from a module that is not itself collected.
         inherited = {_file_of(_innermost(test)) for test in tests if test.cls}
@@ -82,7 +86,7 @@ class Catalog:
                 return found
         return None
 
-    def body_of(self, item: pytest.Item) -> tuple[Path, int, str] | None:
+    def body_of(self, item: pytest.Item) -> CodeStart | None:
         """Where the test's own code begins, which is deeper in if a function made the test."""
         if (function := self.function_of(item)) is None:
             return None
@@ -110,13 +114,26 @@ class Catalog:
             if index == 0 or (self.project.is_test_module(file) and self.project.owns(file))
         ]
 
+    def sources_near(self, parent: pytest.Collector) -> list[Source]:
+        return [source for file in self.files_near(parent) if (source := self._read(file))]
+
+    def tests_written_for(self, holder: pytest.Class | pytest.Module) -> list[SourceFunction]:
+        """By the source, so that the answer is the same however few of them were selected."""
+        lineage = {cls.__name__ for cls in getattr(holder.cls, "__mro__", ())}
+        return [
+            function
+            for source in self.sources_near(holder)
+            for function in source.functions
+            if function.is_named_as_test
+            and (not lineage or any(owner.name in lineage for owner in function.classes))
+        ]
+
     def candidates(self, item: pytest.Item) -> Candidates:
         return self._candidates(self.function_of(item), item.parent)
 
     def _find_candidates(self, test: SourceFunction | None, parent: pytest.Collector) -> Candidates:
-        files = [*([test.source.path] if test else []), *self.files_near(parent)]
-        sources = [source for file in dict.fromkeys(files) if (source := self._read(file))]
+        sources = self.sources_near(parent)
         if test:
-            return Candidates.of(test, sources)
+            return Candidates.of(test, [*dict.fromkeys([test.source, *sources])])
         helpers = (f for s in sources for f in s.functions if not f.is_named_as_test)
         return Candidates([], [found for helper in helpers for found in helper.assertions])
