@@ -33,7 +33,7 @@ class WrongMarker:
 
     sabotage: object
     cases: list[int]
-    problem: str
+    problem: BadMarker
 
 
 def read_markers(catalog: Catalog) -> list[Control | WrongMarker]:
@@ -47,23 +47,31 @@ def read_markers(catalog: Catalog) -> list[Control | WrongMarker]:
             for node, mark in reversed([*item.iter_markers_with_node(MARKER)]):
                 *_, cases = found.setdefault((test, id(mark)), (mark, node, []))
                 cases.append(number)
-    markers: list[Control | WrongMarker] = []
-    for mark, holder, cases in found.values():
-        item = catalog.tests[cases[0]]
-        try:
-            markers.append(_control(mark, cases, catalog.candidates(item)))
-        except BadMarker as error:
-            if not (isinstance(error, NoSuchAssertion) and _fits_a_test(mark, holder, catalog)):
-                markers.append(WrongMarker(next(iter(mark.args), None), cases, str(error)))
-    return markers
+    read = [(mark, holder, _read(mark, cases, catalog)) for mark, holder, cases in found.values()]
+    # A marker on a class or a module applies to those of its tests that it fits, if it fits any.
+    fits = {id(mark): True for mark, _, each in read if isinstance(each, Control)}
+
+    def fits_another_test(mark: pytest.Mark, holder: object) -> bool:
+        if not isinstance(holder, pytest.Class | pytest.Module):
+            return False
+        if id(mark) not in fits:  # the test that it fits may not have been selected
+            tests, sources = catalog.tests_written_for(holder), catalog.sources_near(holder)
+            fits[id(mark)] = any(named_by(mark.kwargs.get("fails"), t, sources) for t in tests)
+        return fits[id(mark)]
+
+    return [
+        each
+        for mark, holder, each in read
+        if isinstance(each, Control)
+        or not (isinstance(each.problem, NoSuchAssertion) and fits_another_test(mark, holder))
+    ]
 
 
-def _fits_a_test(mark: pytest.Mark, holder: object, catalog: Catalog) -> bool:
-    """A marker on a class or a module applies to those of its tests that it fits."""
-    return isinstance(holder, pytest.Class | pytest.Module) and any(
-        named_by(mark.kwargs.get("fails"), test, catalog.sources_near(holder))
-        for test in catalog.tests_written_for(holder)
-    )
+def _read(mark: pytest.Mark, cases: list[int], catalog: Catalog) -> Control | WrongMarker:
+    try:
+        return _control(mark, cases, catalog.candidates(catalog.tests[cases[0]]))
+    except BadMarker as error:
+        return WrongMarker(next(iter(mark.args), None), cases, error)
 
 
 def _control(mark: pytest.Mark, cases: list[int], candidates: Candidates) -> Control:

@@ -121,7 +121,7 @@ class ControlsPlugin:
     def _call(self, item: ControlItem) -> pytest.TestReport:
         report, control = _report(item, "call"), item.marker
         if isinstance(control, WrongMarker):
-            headline, _, details = control.problem.partition("\n")
+            headline, _, details = str(control.problem).partition("\n")
             set_could_not_grade(report, f"a wrong {MARKER} marker: {headline}", details)
             return report
         after = control.after.key if control.after else None

@@ -96,6 +96,13 @@ def test_a_shared_marker_passes_over_a_test_with_no_assertion(suite, place, sele
     assert (result.code, verdicts(result)) == (0, expected)
 
 
+def test_a_marker_on_a_base_class_may_fit_only_one_of_its_subclasses(suite):
+    subclasses = f"class TestOther(Base):\n{BARE}class TestIt(Base):\n{FITS}"
+    write_tests(suite, f"@{BROKEN}\nclass Base: ...\n{subclasses}")
+    result = suite.pytest("--procsafe-controls")
+    assert (result.code, verdicts(result)) == (0, {"TestIt::test_fits": "pass"})
+
+
 def test_a_shared_marker_that_fits_none_of_its_tests_is_an_error(suite):
     write_tests(suite, f"@{BROKEN}\nclass TestIt:\n{BARE}class TestUnmarked:\n{FITS}")
     result = suite.pytest()
