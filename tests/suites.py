@@ -60,6 +60,11 @@ class Result:
             each["fixture"] or (each["test"] and each["test"].split("::")[-1]) for each in leaks
         ]
 
+    def reasons(self, verdict):
+        """Of the tests and the findings that have this verdict."""
+        rows = [*self.report["tests"], *self.report["findings"]]
+        return [row["reason"] for row in rows if row["verdict"] == verdict]
+
     def junit_results(self, name):
         """The elements, such as `failure`, of the test cases with this name."""
         cases = [case for case in self.junit.iter("testcase") if case.get("name") == name]

@@ -213,3 +213,19 @@ def test_a_nested_pytest_keeps_its_verdicts_and_leaks_to_itself(suite):
     result = run(suite, tests, "-ppytester")
     assert result.blamed == ["test_leaks"]
     assert " 1 failed, 2 passed in " in result.output
+
+
+def test_procs_that_is_first_used_in_a_nested_pytest_keeps_later_evidence(suite):
+    tests = """
+        def test_nested(pytester):
+            pytester.makepyfile("def test_it(procs): procs.run(['true'])")
+            pytester.runpytest_inprocess("-p", "pytest_procsafe").assert_outcomes(passed=1)
+
+        def test_later(procs):
+            procs.run(["echo", "its last words"])
+            assert False
+        """
+    suite.write("test_it.py", tests)
+    assert suite.pytest("-ppytester").verdicts == {"test_nested": "pass", "test_later": "fail"}
+    (log,) = suite.path.glob(".procsafe/artifacts/*/*test_later/output/*")
+    assert log.read_text().endswith("its last words\n")

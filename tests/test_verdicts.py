@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from suites import XDIST
+from suites import PYTEST, XDIST
 
 from pytest_procsafe import Verdict, could_not_grade, expect_could_not_grade, require
 
@@ -135,46 +135,90 @@ def test_b(): pass
 """
 
 
-@pytest.mark.parametrize(
-    ("tests", "arguments", "guard", "code", "verdict"),
-    [
-        pytest.param(UNGRADED + FAILS, (), False, 1, "fail", id="fail outranks it"),
-        pytest.param(SWALLOWS_THEN_FAILS, (), False, 1, "fail", id="in one test too"),
-        pytest.param(FAILS_THEN_FINALLY, (), False, 1, "fail", id="nor in a finally"),
-        pytest.param(REPLACES_A_FAILURE, (), False, 2, "could-not-grade", id="but in an except"),
-        pytest.param(LATE_TEARDOWN_FAILS, (), True, 1, "fail", id="teardown in the next set-up"),
-        pytest.param(XFAIL_BROKEN, (), True, 2, "could-not-grade", id="set-up error under xfail"),
-        pytest.param(EXITS_0, (), True, 2, "could-not-grade", id="pytest.exit with 0"),
-        pytest.param(SKIPS, ("--setup-plan",), True, 0, "could-not-grade", id="only listing"),
-        pytest.param(STOPS_EARLY, ("-x",), True, 2, "could-not-grade", id="the last teardown"),
-        pytest.param(FAILS, ("-o", "procsafe_grace=x"), True, 4, "could-not-grade", id="setting"),
-        pytest.param(UNGRADED, OWN_EXIT, False, 125, "could-not-grade", id="its own exit code"),
-        pytest.param(UNGRADED, (*OWN_EXIT, "-x", *XDIST), False, 125, "could-not-grade", id="-x"),
-        pytest.param(FAILS, ("-x", *XDIST), True, 1, "fail", id="-x -n2 with the guard"),
-        pytest.param(BROKEN, (), True, 2, "could-not-grade", id="set-up error with the guard"),
-        pytest.param(BROKEN, (), False, 1, "fail", id="set-up error without"),
-        pytest.param(SKIPS, XDIST, True, 2, "could-not-grade", id="all skipped with the guard"),
-        pytest.param(SKIPS, (), False, 0, "pass", id="all skipped without"),
-        pytest.param(SKIPS + "def test_it(): pass", (), True, 0, "pass", id="some skipped"),
-        pytest.param("1 / 0", OWN_EXIT, True, 2, "could-not-grade", id="collection error"),
-        pytest.param("1 / 0", XDIST, True, 2, "could-not-grade", id="collection error, xdist"),
-        pytest.param("", (), True, 5, "could-not-grade", id="no tests"),
-        pytest.param(FAILS, ("--nonsense",), True, 4, "could-not-grade", id="usage error"),
-        pytest.param(
-            UNGRADED + "def unused(): pass\ndef other():\n    pass",
-            ("-p", "pytest_cov", "--cov=.", "--cov-fail-under=100"),
-            False,
-            1,
-            "fail",
-            id="another plugin's failure",
-        ),
-    ],
-)
-def test_exit_code(suite, tests, arguments, guard, code, verdict):
+COVERAGE = ("-p", "pytest_cov", "--cov=.", "--cov-fail-under=100")
+UNCOVERED = UNGRADED + "def unused():\n    pass"
+FAIL, NO_GRADE = "fail", "could-not-grade"
+SET_UP_FAILED = "set-up failed: ZeroDivisionError"
+
+# The tests and the arguments; then the exit code, the verdict, and a piece of the reason for it.
+WITHOUT_THE_GUARD = {
+    "fail outranks it": (UNGRADED + FAILS, (), 1, FAIL, "assert False"),
+    "in one test too": (SWALLOWS_THEN_FAILS, (), 1, FAIL, "assert False"),
+    "nor in a finally": (FAILS_THEN_FINALLY, (), 1, FAIL, "CouldNotGrade: why"),
+    "but in an except": (REPLACES_A_FAILURE, (), 2, NO_GRADE, "why"),
+    "its own exit code": (UNGRADED, OWN_EXIT, 125, NO_GRADE, "why"),
+    "one that pytest uses": (UNGRADED, ("-oprocsafe_could_not_grade_exit=6",), 6, NO_GRADE, "why"),
+    "-x": (UNGRADED, (*OWN_EXIT, "-x", *XDIST), 125, NO_GRADE, "why"),
+    "set-up error": (BROKEN, (), 1, FAIL, "ZeroDivisionError"),
+    "all skipped": (SKIPS, (), 0, "pass", None),
+    "another plugin's failure": (UNCOVERED, COVERAGE, 1, FAIL, "a plugin failed it"),
+}
+WITH_THE_GUARD = {
+    "teardown in the next set-up": (LATE_TEARDOWN_FAILS, (), 1, FAIL, "assert 1 == 2"),
+    "set-up error": (BROKEN, (), 2, NO_GRADE, SET_UP_FAILED),
+    "set-up error under xfail": (XFAIL_BROKEN, (), 2, NO_GRADE, SET_UP_FAILED),
+    "pytest.exit with 0": (EXITS_0, (), 2, NO_GRADE, "pytest.exit() ended it early"),
+    "only listing": (SKIPS, ("--setup-plan",), 0, NO_GRADE, None),
+    "the last teardown": (STOPS_EARLY, ("-x",), 2, NO_GRADE, "why"),
+    "setting": (FAILS, ("-o", "procsafe_grace=x"), 4, NO_GRADE, "the run did not finish"),
+    "-x -n2": (FAILS, ("-x", *XDIST), 1, FAIL, "assert False"),
+    "all skipped": (SKIPS, XDIST, 2, NO_GRADE, "every test was skipped"),
+    "some skipped": (SKIPS + "def test_it(): pass", (), 0, "pass", None),
+    "collection error": ("1 / 0", OWN_EXIT, 2, NO_GRADE, "ZeroDivisionError"),
+    "collection error, xdist": ("1 / 0", XDIST, 2, NO_GRADE, "ZeroDivisionError"),
+    "no tests": ("", (), 5, NO_GRADE, "no test was collected"),
+    "usage error": (FAILS, ("--nonsense",), 4, NO_GRADE, "pytest was used wrongly"),
+}
+
+
+def assert_ends_so(suite, tests, arguments, code, verdict, reason, *, guard):
     suite.write("test_it.py", tests)
     suite.report_path.write_text('{"verdict": "an earlier run"}')
     result = suite.pytest(*arguments, guard=guard)
     assert (result.code, result.report["verdict"]) == (code, verdict)
+    reasons = result.reasons(verdict)
+    assert any(reason in each for each in reasons) if reason else not any(reasons), reasons
+
+
+@pytest.mark.parametrize("case", WITHOUT_THE_GUARD)
+def test_exit_code(suite, case):
+    assert_ends_so(suite, *WITHOUT_THE_GUARD[case], guard=False)
+
+
+@pytest.mark.parametrize("case", WITH_THE_GUARD)
+def test_exit_code_with_the_guard(suite, case):
+    assert_ends_so(suite, *WITH_THE_GUARD[case], guard=True)
+
+
+EARLY_EXITS = {
+    "import": "sys.exit()",
+    **{
+        hook: f"def pytest_{hook}(): pytest.exit('why', 0)"
+        for hook in ("configure", "sessionstart", "collection_modifyitems")
+    },
+    "sessionfinish": "def pytest_sessionfinish(): sys.exit(0)",
+}
+
+
+@pytest.mark.parametrize("where", EARLY_EXITS)
+@pytest.mark.parametrize("asked_by", ["the guard", "the gate"])
+def test_an_early_exit_with_0_is_no_pass(suite, where, asked_by):
+    suite.write("conftest.py", f"import sys, pytest\n{EARLY_EXITS[where]}")
+    suite.write("test_it.py", "def test_it(): pass")
+    gate = ["--procsafe-gate=all"] if asked_by == "the gate" else []
+    result = suite.pytest(*gate, guard=not gate)
+    assert (result.code, result.report["verdict"]) == (2, NO_GRADE)
+    assert result.reasons(NO_GRADE)[0].endswith(".exit() ended it early")
+    assert result.junit_results("the run") == ["error"]
+    assert "ended it early" in result.output
+
+
+def test_a_suite_that_uses_nothing_of_ours_keeps_another_plugins_exit_code(suite):
+    suite.write("conftest.py", "def pytest_sessionfinish(session): session.exitstatus = 0")
+    suite.write("test_it.py", FAILS + BROKEN)
+    result = suite.run([*PYTEST, "-p", "pytest_procsafe", f"--junitxml={suite.junit_path}"])
+    assert (result.code, result.junit_results("test_it")) == (0, ["error"])
+    assert " 1 failed, 1 error in " in result.output
 
 
 def test_one_that_belongs_to_no_test_is_the_runs(suite, workers):

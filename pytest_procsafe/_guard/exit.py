@@ -9,12 +9,10 @@ from collections.abc import Callable
 from pytest_procsafe._core.scope import Scope
 from pytest_procsafe._core.unpatched import time
 from pytest_procsafe._guard.plugin import Guard
-from pytest_procsafe._report.run_report import Entry
 from pytest_procsafe._session.run_state import RunState
 
 
-def judge_the_run(run: RunState, guard: Guard) -> list[Entry]:
-    """Returns its leaks, which are now in the result but have not been told or stopped."""
+def judge_the_run(guard: Guard) -> None:
     tracker = guard.tracker
     # The children of a `Procs` that nobody closed.
     for member in tracker.members(
@@ -22,9 +20,7 @@ def judge_the_run(run: RunState, guard: Guard) -> list[Entry]:
     ):
         if member.is_root and member.process.alive:
             tracker.transfer(member.process, guard.the_run)
-    before = len(run.report.leaks)
     guard.judge.judge([guard.the_run], None)
-    return [*run.report.leaks[before:]]
 
 
 def watch_the_last_join(run: RunState, guard: Guard) -> None:
@@ -40,8 +36,8 @@ def watch_the_last_join(run: RunState, guard: Guard) -> None:
         time.sleep(run.settings.grace)
         if children():
             run.keeper = None  # it has had the final result, so these go as late ones
-            # Told first: once they are stopped, the interpreter exits without us.
-            keeper.forward(judge_the_run(run, guard))
+            judge_the_run(guard)
+            keeper.forward(run.untold)  # first: once they are stopped, the interpreter exits
             guard.judge.stop_leaks()
 
     # Now, for a thread cannot be started once the interpreter is exiting.

@@ -15,7 +15,6 @@ from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._guard.plugin import Guard
 from pytest_procsafe._keeper import channel, launch
 from pytest_procsafe._keeper.messages import Progress, Terms
-from pytest_procsafe._report.run_report import RunReport
 from pytest_procsafe._session import private
 from pytest_procsafe._session.run_state import Role, RunState
 from pytest_procsafe._system import subreaper, table, tree
@@ -154,11 +153,9 @@ class GuardedRun:
 
     def _judge_without_keeper(self) -> None:
         from pytest_procsafe._guard import exit
-        from pytest_procsafe._report import outputs
 
-        leaks = exit.judge_the_run(self._run, self._guard)
+        exit.judge_the_run(self._guard)
         self._guard.judge.stop_leaks()
-        outputs.announce(RunReport.of(leaks))
 
     def _judge_at_exit(self) -> None:
         from pytest_procsafe._report import outputs
@@ -167,6 +164,6 @@ class GuardedRun:
         if self._judges_at_exit and run.role is Role.MAIN:
             before = run.report.exit_code()
             self._judge_without_keeper()
-            outputs.write(run.report, run.files)
+            outputs.publish(run.report, run.files, run.untold)
             if self._is_the_program and run.report.exit_code() != before:
                 os._exit(run.report.exit_code())  # nothing else can change the exit code now

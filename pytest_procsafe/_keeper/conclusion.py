@@ -9,7 +9,7 @@ from pytest_procsafe._keeper.briefing import Briefing
 from pytest_procsafe._keeper.channel import Channel
 from pytest_procsafe._keeper.keeper import Keeper
 from pytest_procsafe._report import leak_text
-from pytest_procsafe._report.run_report import THE_RUN, Entry, Finding, GradedTest, RunReport
+from pytest_procsafe._report.run_report import THE_RUN, Entry, Finding, ReportFiles, RunReport
 
 
 def of_pytest(keeper: Keeper, channel: Channel) -> int:
@@ -79,8 +79,6 @@ def _amend(briefing: Briefing, late: list[Entry], returncode: int) -> RunReport:
         from pytest_procsafe._report import outputs
 
         # Had the runner lived, it would have told of its own entries.
-        untold = [each for each in briefing.entries if not isinstance(each, GradedTest)]
-        outputs.announce(RunReport.of([*untold, *late]))
-        if progress:
-            outputs.write(report, progress.files)
+        files = progress.files if progress else ReportFiles()
+        outputs.publish(report, files, [*briefing.entries, *late])
     return report

@@ -8,10 +8,12 @@ from contextlib import contextmanager, suppress
 
 from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._report import json_report, junit, leak_text
-from pytest_procsafe._report.run_report import THE_RUN, Finding, ReportFiles, RunReport
+from pytest_procsafe._report.leak import Leak
+from pytest_procsafe._report.run_report import THE_RUN, Entry, Finding, ReportFiles, RunReport
 
 
-def write(report: RunReport, files: ReportFiles) -> None:
+def publish(report: RunReport, files: ReportFiles, untold: list[Entry]) -> None:
+    _announce(untold, report.verdict)
     if files.junit and (report.findings or not files.pytest_wrote_junit):
         with failure_noted_in(report, files.junit):
             (junit.add_findings if files.pytest_wrote_junit else junit.write)(files.junit, report)
@@ -30,17 +32,18 @@ def failure_noted_in(report: RunReport, path: str) -> Iterator[None]:
         _say(f"procsafe: {finding.verdict}: {finding.text}")
 
 
-def announce(late: RunReport) -> None:
+def _announce(untold: list[Entry], verdict: Verdict) -> None:
     width = shutil.get_terminal_size().columns
     paragraphs = [
-        f"procsafe: {each.verdict}: {each.text}" for each in late.findings if not each.shown
+        f"procsafe: {each.verdict}: {each.text}" for each in untold if isinstance(each, Finding)
     ]
     paragraphs += [
         f" {leak_text.title(leak)} ".center(width, "_") + "\n" + leak_text.render(leak, width)
-        for leak in late.leaks
+        for leak in untold
+        if isinstance(leak, Leak)
     ]
     if paragraphs:
-        _say("\n" + "\n".join(paragraphs))
+        _say("\n".join(["", *paragraphs, f"\nprocsafe: the verdict is {verdict}"]))
 
 
 def _say(text: str) -> None:

@@ -97,10 +97,7 @@ class SessionPlugin:
     def pytest_cmdline_main(self) -> int | None:
         if not self._gave_up:
             return None
-        from pytest_procsafe._report import outputs
-
         self.start_grading().blame_the_run()
-        outputs.announce(self._run.report)
         return self._run.report.exit_code()
 
     @pytest.hookimpl(trylast=True)
@@ -191,8 +188,11 @@ class SessionPlugin:
         """The last thing that pytest does, and only now is its exit status final."""
         run = self._run
         verdict.sessions.remove(self)
+        if self._grader:
+            self._grader.blame_the_run()
         session = private.session_of(self.config)
         if (session or self._gave_up) and self._has_a_part():
-            self._results.write(session)
+            self._results.publish(session)
+        run.untold.clear()
         if run.keeper and run.role in (Role.MAIN, Role.WORKER):
             run.keeper.finish(run.report, run.files)

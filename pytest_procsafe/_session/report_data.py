@@ -46,7 +46,9 @@ def reason_of(report: Report) -> str:
     if isinstance(report.longrepr, tuple):
         return printable(report.longrepr[2])
     crash = getattr(getattr(report.longrepr, "reprcrash", None), "message", None)
-    return printable(crash or str(report.longrepr).strip().partition("\n")[0])
+    # A module's error may come as text alone, which ends with the exception.
+    lines = str(report.longrepr).strip().split("\n")
+    return printable(crash or lines[-1 if report.when == "collect" else 0])
 
 
 def set_failed(report: Report, text: str, is_leak: bool = False) -> None:

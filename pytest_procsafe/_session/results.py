@@ -88,15 +88,15 @@ class Results:
         with outputs.failure_noted_in(run.report, run.files.junit):
             junit.regrade(run.files.junit, run.report, ids, missing)
 
-    def write(self, session: pytest.Session | None) -> None:
+    def publish(self, session: pytest.Session | None) -> None:
         """With no session, a conftest.py has given up before there was one."""
         run = self._run
         if session:
             self.settle(session)
-        if run.files.any:
+        if run.files.any or run.untold:
             from pytest_procsafe._report import outputs
 
-            outputs.write(run.report, run.files)
+            outputs.publish(run.report, run.files, run.untold)
             if session:
                 self.settle(session)  # a file that could not be written is a finding
 

@@ -12,7 +12,14 @@ import pytest
 
 from pytest_procsafe._core import unpatched
 from pytest_procsafe._core.verdict import CouldNotGrade, Verdict
-from pytest_procsafe._report.run_report import THE_RUN, Entry, Finding, ReportFiles, RunReport
+from pytest_procsafe._report.leak import Leak
+from pytest_procsafe._report.run_report import (
+    THE_RUN,
+    Entry,
+    Finding,
+    ReportFiles,
+    RunReport,
+)
 from pytest_procsafe._session import settings
 
 if TYPE_CHECKING:
@@ -50,6 +57,7 @@ class RunState:
         self.logged: list[Report] = []
         self.heard: list[CouldNotGrade | AssertionError] = []  # and not yet put on a report
         self.unsent: list[object] = []  # what a worker has yet to tell its controller
+        self.untold: list[Entry] = []  # what the user has yet to be shown
         self._notes: dict[type, list[Any]] = defaultdict(list)
         self.pid = os.getpid()
 
@@ -74,6 +82,8 @@ class RunState:
             self._notes[type(data)].append(data)
             return
         self.report.add(data)
+        if isinstance(data, Finding | Leak):
+            self.untold.append(data)
         if self.keeper and role is Role.MAIN:
             self.keeper.send(data)
 

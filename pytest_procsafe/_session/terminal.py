@@ -69,6 +69,7 @@ class Terminal:
         if ungraded and run.config.option.tbstyle != "no":
             _explain_ungraded(terminal, ungraded)
         run.config.hook.pytest_procsafe_summary(terminal=terminal)
+        run.untold.clear()
 
     def _count_tests(self, terminal: pytest.TerminalReporter) -> None:
         verdicts = tests_to_present(self._run)

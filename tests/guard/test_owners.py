@@ -1,5 +1,7 @@
 """Who is blamed, and the ways to say that a process is meant."""
 
+import re
+
 import pytest
 from suites import IMPATIENT, PATIENT, PROCSAFE, wait_for
 
@@ -317,3 +319,70 @@ def test_a_wide_procs_is_a_wide_owner_for_an_orphan_that_proves_nothing(suite):
         """,
     )
     assert suite.pytest(*IMPATIENT).code == 0
+
+
+def test_a_process_handed_to_a_module_outside_the_rootdir(suite):
+    suite.write(
+        "test_it.py",
+        "import plant, pytest_procsafe as p\ndef test_it(): p.hand_over(plant.child(), 'module')",
+    )
+    suite.write("elsewhere/pytest.ini", "[pytest]")
+    result = suite.pytest(*IMPATIENT, "-c", "elsewhere/pytest.ini", "test_it.py")
+    assert (result.code, len(result.blamed)) == (1, 1)
+    assert re.search(r"1 process outlived the module of \S*test_it.py by", result.output)
+
+
+def test_a_known_leak_in_a_directory_with_brackets_covers_its_cases(suite):
+    suite.write("pytest.ini", "[pytest]\npythonpath=.\nprocsafe_known_leaks=[id]/test_a.py::test_a")
+    suite.write(
+        "[id]/test_a.py",
+        """
+        import plant, pytest
+        @pytest.mark.parametrize("word", ["a::b]@c"])
+        def test_a(word): plant.child()
+        """,
+    )
+    result = suite.pytest(*IMPATIENT)
+    assert (result.code, [leak["status"] for leak in result.report["leaks"]]) == (0, ["known"])
+    assert "no longer leaking" not in result.output
+
+
+def test_an_excuse_is_not_stale_because_its_leaking_case_was_deselected(suite):
+    suite.write("pytest.ini", "[pytest]\nprocsafe_known_leaks = test_it.py::test_it")
+    suite.write(
+        "test_it.py",
+        """
+        import plant, pytest
+        @pytest.mark.parametrize("leaks", [True, False])
+        def test_it(leaks): leaks and plant.child()
+        """,
+    )
+    result = suite.pytest("-k", "False")
+    assert (result.verdicts, "no longer" in result.output) == ({"test_it[False]": "pass"}, False)
+
+
+FIXTURE_LEAKS = """
+    import plant, pytest
+
+    @pytest.fixture(scope="module")
+    def server():
+        plant.daemon()
+
+    def test_uses_it(server): pass
+    def test_innocent(): pass
+    def test_fails(): assert False
+    """
+
+
+def test_last_failed_runs_the_tests_of_a_fixture_that_leaked(suite, workers):
+    suite.write("test_it.py", FIXTURE_LEAKS)
+    suite.pytest(*IMPATIENT, *workers)
+    again = suite.pytest(*IMPATIENT, "--lf")
+    assert (sorted(again.verdicts), again.blamed) == (["test_fails", "test_uses_it"], ["server"])
+
+
+def test_no_summary_still_shows_a_fixtures_leak(suite):
+    suite.write("test_it.py", FIXTURE_LEAKS)
+    output = suite.pytest(*IMPATIENT, "--no-summary").output
+    assert output.count("_ LEAK in fixture server _") == 1
+    assert (" 2 failed, 2 passed in " in output, "FAILURES" in output) == (True, False)

@@ -30,12 +30,12 @@ def test_ctrl_c_interrupts_once(suite, command):
     suite.write(
         "test_it.py",
         """
-        import time, pytest
+        import time, plant, pytest
 
         def test_it():
             with pytest.raises(KeyboardInterrupt):
                 print("waiting", flush=True)
-                time.sleep(300)
+                plant.await_signal()
             time.sleep(0.2)
         """,
     )

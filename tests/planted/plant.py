@@ -7,6 +7,8 @@ import time
 from pathlib import Path
 
 NAP = ["sleep", "300"]
+# In short naps: Python runs no handler for a signal that comes just as a sleep begins.
+AWAIT_SIGNAL = "for _ in range(6000): time.sleep(0.05)"
 kept = []  # so that no Popen is collected
 
 
@@ -17,7 +19,7 @@ def child(argv=NAP, **options):
 
 def python(code, *args, **options):
     """Runs `code`, then sleeps. Returns once the code has run."""
-    program = f"import os, signal, sys, time\n{code}\nprint(flush=True)\ntime.sleep(300)"
+    program = f"import os, signal, sys, time\n{code}\nprint(flush=True)\n{AWAIT_SIGNAL}"
     process = child([sys.executable, "-ISc", program, *args], stdout=subprocess.PIPE, **options)
     with process.stdout:
         process.stdout.readline()
@@ -70,4 +72,8 @@ def end(process):
 
 def hang(name="started"):
     Path(name).touch()
-    time.sleep(300)
+    await_signal()
+
+
+def await_signal():
+    exec(AWAIT_SIGNAL)

@@ -1,0 +1,177 @@
+"""The exit code, the terminal, JSON and JUnit tell of one and the same result."""
+
+import re
+from collections import Counter
+
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from suites import PYTEST, XDIST, Suite
+
+from pytest_procsafe import owned_scratch
+
+FAIL, NO_GRADE, PASS = "fail", "could-not-grade", "pass"
+EXIT_CODES = {PASS: 0, FAIL: 1, NO_GRADE: 2}
+IN_JUNIT = {PASS: [], FAIL: ["failure"], NO_GRADE: ["error"], None: ["skipped"]}
+
+PREAMBLE = """
+import os, plant, pytest
+from pytest_procsafe import could_not_grade
+
+@pytest.fixture
+def broken(): 1 / 0
+
+@pytest.fixture
+def later():
+    steps = []
+    yield steps.append
+    steps[0]()
+
+@pytest.fixture(scope="module")
+def leaky(): plant.daemon()
+"""
+# A test's parameters and body, and its verdict.
+OUTCOMES = {
+    "passes": ("", "pass", PASS),
+    "skips": ("", "pytest.skip()", None),
+    "fails": ("", "assert False", FAIL),
+    "is_ungraded": ("", "could_not_grade('why')", NO_GRADE),
+    "has_a_broken_fixture": ("broken", "pass", NO_GRADE),
+    "fails_in_teardown": ("later", "later(pytest.fail)", FAIL),
+    "fails_twice": ("later", "later(pytest.fail); assert False", FAIL),
+    "fails_then_is_ungraded": ("later", "later(lambda: could_not_grade('why')); 1 / 0", FAIL),
+    "is_ungraded_then_fails": ("later", "later(pytest.fail); could_not_grade('why')", FAIL),
+    "skips_then_is_ungraded": (
+        "later",
+        "later(lambda: could_not_grade('')); pytest.skip()",
+        NO_GRADE,
+    ),
+    "leaks": ("", "plant.daemon()", FAIL),
+    "leaks_and_fails": ("", "plant.daemon(); assert False", FAIL),
+    "leaks_and_skips": ("", "plant.daemon(); pytest.skip()", FAIL),
+    "leaks_and_xfails": ("", "plant.daemon(); pytest.xfail()", FAIL),
+    "has_a_leaky_fixture": ("leaky", "pass", PASS),
+}
+# What else may happen to the run, and the verdict of the finding that it gives.
+ENDINGS = {
+    "": None,
+    "plant.daemon()": FAIL,  # the keeper finds this one, after pytest has gone
+    "def pytest_sessionfinish(): os._exit(0)": NO_GRADE,  # and it ends this run
+}
+
+
+def worst(verdicts):
+    return next((each for each in (FAIL, NO_GRADE) if each in verdicts), PASS)
+
+
+def run_mix(kinds, ending, workers):
+    with owned_scratch() as directory:
+        suite = Suite(directory)
+        suite.use("plant.py")
+        only_once = "if 'PYTEST_XDIST_WORKER' not in os.environ:"
+        suite.write("conftest.py", f"import os, plant\n{only_once}\n    {ending or 'pass'}")
+        tests = [
+            "def test_{}_{}({}): {}".format(number, kind, *OUTCOMES[kind])
+            for number, kind in enumerate(kinds)
+        ]
+        suite.write("test_it.py", "\n".join([PREAMBLE, *tests]))
+        return suite.pytest("-o", "procsafe_grace=0", *workers)
+
+
+@pytest.mark.parametrize("ending", ENDINGS, ids=["by pytest", "with a late leak", "by the keeper"])
+@pytest.mark.parametrize("workers", [(), (*XDIST, "--dist=loadfile")], ids=["serial", "xdist"])
+@settings(max_examples=3)
+@example(kinds=[*OUTCOMES])
+@example(kinds=["is_ungraded", "skips"])
+@given(kinds=st.lists(st.sampled_from([*OUTCOMES]), max_size=5))
+def test_the_four_agree(kinds, ending, workers):
+    kinds = ["passes", *kinds]
+    result = run_mix(kinds, ending, workers)
+    tests = {f"test_{number}_{kind}": OUTCOMES[kind][2] for number, kind in enumerate(kinds)}
+    of_fixtures = [FAIL] * ("has_a_leaky_fixture" in kinds)
+    findings = of_fixtures + [ENDINGS[ending]] * bool(ending)
+    verdict = worst([*tests.values(), *findings])
+
+    assert result.code == EXIT_CODES[verdict]
+
+    assert (result.report["verdict"], result.verdicts) == (verdict, tests)
+    assert [each["verdict"] for each in result.report["findings"]] == findings
+
+    assert {name: result.junit_results(name) for name in tests} == {
+        name: IN_JUNIT[each] for name, each in tests.items()
+    }
+    total = Counter([*tests.values(), *findings])
+    counts = [int(result.junit[0].get(name)) for name in ("tests", "failures", "errors", "skipped")]
+    assert counts == [total.total(), total[FAIL], total[NO_GRADE], total[None]]
+
+    if ending:
+        assert result.output.endswith(f"procsafe: the verdict is {verdict}\n")
+    if ENDINGS[ending] != NO_GRADE:
+        words = {PASS: "passed", FAIL: "failed", NO_GRADE: NO_GRADE, None: "skipped"}
+        last_line = re.search(r"= (.*) in [\d.]+s =", result.output)[1]
+        assert sorted(last_line.split(", ")) == sorted(
+            f"{count} {words[each]}"
+            for each, count in Counter([*tests.values(), *of_fixtures]).items()
+        )
+
+
+def test_our_check_in_a_teardown_fails_in_every_output_with_no_option(suite, workers):
+    suite.write(
+        "test_it.py",
+        """
+        import pytest
+
+        @pytest.fixture
+        def tidy(watch_files, tmp_path):
+            watch = watch_files(tmp_path)
+            yield
+            watch.assert_unchanged()
+
+        def test_it(tidy, tmp_path): (tmp_path / "stray").touch()
+        """,
+    )
+    junit = f"--junitxml={suite.junit_path}"
+    result = suite.run([*PYTEST, "-p", "pytest_procsafe", junit, *workers])
+    assert (result.code, result.junit_results("test_it")) == (1, ["failure"])
+    assert "FAILED test_it.py::test_it - AssertionError: 1 watched path changed" in result.output
+    assert "= 1 failed in " in result.output
+
+
+def test_one_case_has_both_a_failure_and_its_leak_whatever_its_name(suite):
+    suite.use("plant.py")
+    suite.write(
+        "test_it.py",
+        """
+        import plant
+        def test_it(record_xml_attribute):
+            record_xml_attribute("name", "renamed")
+            plant.daemon()
+            assert "its" == "own"
+        """,
+    )
+    result = suite.pytest("-o", "procsafe_grace=0", "-o", "junit_family=xunit1")
+    (case,) = result.junit.iter("testcase")
+    assert (case.get("name"), result.junit_results("renamed")) == ("renamed", ["failure"])
+    assert re.search(r"'its' == 'own'.*1 process outlived", case[0].text, re.DOTALL)
+
+
+def test_findings_with_one_title_have_distinct_names(suite):
+    suite.write(
+        "conftest.py",
+        """
+        import atexit, contextlib, os, pytest_procsafe
+        atexit.register(os.kill, os.getpid(), 9)
+        with contextlib.suppress(Exception):
+            pytest_procsafe.could_not_grade("why")
+        """,
+    )
+    suite.write("test_it.py", "def test_it(): pass")
+    cases = suite.pytest().junit.iter("testcase")
+    assert [case.get("name") for case in cases] == ["test_it", "the run", "the run #2"]
+
+
+def test_an_exit_with_0_after_the_session_hides_no_failure(suite):
+    suite.write("conftest.py", "import atexit, os; atexit.register(os._exit, 0)")
+    suite.write("test_it.py", "def test_it(): assert False")
+    result = suite.pytest()
+    assert (result.code, result.reasons(FAIL)) == (1, ["assert False"])
