@@ -97,25 +97,40 @@ def main():
         per_test("tests that each run a process", path)
         with crowd(1000):
             per_test("the same, with 1,000 other processes", path, peer_path=few)
-    start_up()
+    whole_runs()
     many_leaks()
 
 
-def start_up():
-    heading("The guard: a run of one test")
-    ways = {"bare": ("-p", "no:procsafe"), "unused": (), "guard": ("-p", "procsafe")}
-    # Autoload is on, as for users. The second time, every plugin but ours is blocked.
+def whole_runs():
+    heading("The guard: whole runs, against bare pytest")
+    ways = {
+        "bare": ("-p", "no:procsafe"),
+        "installed": (),
+        "guard": ("-p", "procsafe"),
+        "psutil fixture": ("-p", "no:procsafe", "-p", "psutil_fixture"),
+    }
+    # Autoload is on, as for users, but every plugin other than ours is blocked.
     others = {each.name for each in entry_points(group="pytest11")} - {"procsafe"}
-    with project({"test_it.py": "def test_it(): pass\n"}) as path:
-        run = partial(run_pytest, path, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": ""})
-        for label, blocked in {f"beside {len(others)} plugins": [], "alone": others}.items():
-            options = [f"-pno:{name}" for name in blocked]
-            took = best({name: partial(run, *options, *way) for name, way in ways.items()}, 25)
-            unused, guard = (took[name] - took["bare"] for name in ("unused", "guard"))
-            row(
-                f"{label}, on pytest's {ms(took['bare'])}",
-                f"unused +{ms(unused)}, guard +{ms(guard)} ({guard / took['bare']:.0%})",
-            )
+    blocked = [f"-pno:{name}" for name in others]
+    for count, rounds in {1: 30, 2000: 12}.items():
+        tests = "".join(f"def test_{number}(): pass\n" for number in range(count))
+        with project({"test_it.py": tests, "psutil_fixture.py": PSUTIL_FIXTURE}) as path:
+            run = partial(run_pytest, path, *blocked, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": ""})
+            took = best({name: partial(run, *way) for name, way in ways.items()}, rounds)
+        bare = took.pop("bare")
+        ratios = ", ".join(f"{name} {each / bare:.3f}" for name, each in took.items())
+        row(f"{count:,} trivial tests, on pytest's {ms(bare)}", ratios)
+    row("the two forks alone, with the copying of pages that follows", ms(cost_of_the_forks()))
+
+
+def cost_of_the_forks():
+    """What no keeper can avoid: the tests must run in a grandchild of the launched process."""
+    forks = "import os\n" + "if os.fork():\n    os._exit(os.wait()[1])\n" * 2
+    with project({"test_it.py": "def test_it(): pass", "forks.py": forks, "stays.py": ""}) as path:
+        took = best(
+            {each: partial(run_pytest, path, "-p", each) for each in ("forks", "stays")}, 30
+        )
+    return took["forks"] - took["stays"]
 
 
 def many_leaks():

@@ -3,13 +3,13 @@
 As text, since xdist and the plugins that fork or log reports can send only plain values.
 """
 
-import pickle
+from _pickle import dumps, loads  # `pickle` itself takes four times as long to import
 from typing import Any
 
 
 def pack(data: object) -> str:
-    return pickle.dumps(data).hex()
+    return dumps(data).hex()
 
 
 def unpack(text: str) -> Any:
-    return pickle.loads(bytes.fromhex(text))
+    return loads(bytes.fromhex(text))

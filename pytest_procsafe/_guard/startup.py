@@ -12,6 +12,7 @@ from typing import Any
 import pytest
 
 from pytest_procsafe._core.verdict import Verdict
+from pytest_procsafe._guard import known_leaks
 from pytest_procsafe._guard.plugin import Guard
 from pytest_procsafe._keeper import channel, launch
 from pytest_procsafe._keeper.messages import Progress, Terms
@@ -76,6 +77,7 @@ class GuardedRun:
             run.keeper, settings = keeper, run.settings
             terms = Terms(settings.grace, settings.may_outlive, settings.warn)
             keeper.send(terms, Progress(run.report, run.files, is_final=False))
+        table.keep_last_pid_at_hand()
         self._guard = Guard(run, tracker)
         run.config.pluginmanager.register(self._guard, "procsafe-guard")
         run.config.add_cleanup(self._finish)
@@ -114,14 +116,10 @@ class GuardedRun:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        from pytest_procsafe._guard import known_leaks
-
         known_leaks.note_excuses(self._run, items)
 
     @pytest.hookimpl(trylast=True)
     def pytest_procsafe_session_over(self) -> None:
-        from pytest_procsafe._guard import known_leaks
-
         run = self._run
         if run.role is Role.MAIN and (
             run.report.leaks or run.report.zombies or known_leaks.stale(run)

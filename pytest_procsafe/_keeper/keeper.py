@@ -10,6 +10,7 @@ answer its waitpid().
 
 from __future__ import annotations
 
+import gc
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -138,6 +139,7 @@ def fork_keeper(keep: Callable[[Keeper], bytes]) -> KeeperLink | None:
 
 def _keep(keeper: Keeper, release: int, result: int, keep: Callable[[Keeper], bytes]) -> NoReturn:
     try:
+        gc.freeze()  # or each collection would copy the heap that we share with the runner
         os.setsid()  # a group of its own is not enough: Ctrl-Z would hang a session leader
         # These went to the group, perhaps before the runner was in it. If not, the two merge.
         for number in signal.sigpending() - {signal.SIGCHLD}:

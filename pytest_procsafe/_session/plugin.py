@@ -47,6 +47,7 @@ class SessionPlugin:
         self._worker: FromWorker | None = None
         self._junit_cases: private.JUnitCases | None = None
         self._follows_each_test = False
+        self._saw_our_data = False
         self._gave_up = False
         self.config.pluginmanager.register(self, "procsafe-session")
         self.config.add_cleanup(self._close)
@@ -80,7 +81,7 @@ class SessionPlugin:
             return False
         if run.was_asked_for or run.report.findings:
             return True
-        return any(hasattr(each, ATTRIBUTE) for each in run.logged) and self._results.any_is_ours()
+        return self._saw_our_data and self._results.any_is_ours()
 
     def gives_up_on(self, error: BaseException) -> bool:
         """Whether this error, from outside any test, only means that nothing more is graded."""
@@ -112,7 +113,7 @@ class SessionPlugin:
             self._junit_cases = private.JUnitCases.of(self.config)
         if run.was_asked_for and run.files.any:
             self.start_grading()  # for each reason that is written must be redacted
-            self._follows_each_test = run.keeper is not None and run.role is Role.MAIN
+            self._follows_each_test = run.keeper is not None
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_setupnodes(self) -> None:
@@ -144,11 +145,10 @@ class SessionPlugin:
         self._run.logged.append(report)
         if self._junit_cases:
             self._junit_cases.note(report.nodeid)
-        # The keeper must know of these, should it have to end the run.
-        if self._follows_each_test or (
-            report.outcome == "failed" and self._run.keeper and self._run.role is Role.MAIN
-        ):
-            self._results.catch_up()
+        if report.outcome == "failed" or self._follows_each_test:
+            self._saw_our_data |= hasattr(report, ATTRIBUTE)
+            if self._run.keeper and self._run.role is Role.MAIN:
+                self._results.catch_up()  # the keeper must know, should it have to end the run
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self._run.interruption = excinfo.value

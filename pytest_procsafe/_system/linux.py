@@ -83,15 +83,26 @@ def _counts_births() -> bool:
     return False
 
 
+_loadavg: list[int] = []  # a descriptor, if one is kept
+
+
+def keep_last_pid_at_hand() -> None:
+    """For a caller that asks in every test: opening the file costs more than reading it."""
+    if not _loadavg and _counts_births():
+        _loadavg.append(os.open("/proc/loadavg", os.O_RDONLY))
+
+
 def last_pid() -> int | None:
     """The pid given out last, if known. While it stays the same, nothing is born."""
-    if not _counts_births():
-        return None
-    descriptor = os.open("/proc/loadavg", os.O_RDONLY)
-    try:
-        return int(os.read(descriptor, 128).rpartition(b" ")[2]) or None  # gVisor always says 0
-    finally:
-        os.close(descriptor)
+    if _loadavg:
+        try:
+            _, _, _, tasks, pid = os.pread(_loadavg[0], 128, 0).split()
+            if b"/" in tasks:
+                return int(pid) or None  # gVisor always says 0
+        except (OSError, ValueError):
+            pass
+        _loadavg.clear()  # a test has closed it, and the number may be another file's by now
+    return int(read_bytes("/proc/loadavg").split()[-1]) or None if _counts_births() else None
 
 
 def _strings(pid: int, name: str) -> list[str]:

@@ -45,6 +45,10 @@ def lists_children() -> bool:
     return False
 
 
+def keep_last_pid_at_hand() -> None:
+    """There is none."""
+
+
 def last_pid() -> int | None:
     return None
 

@@ -11,6 +11,7 @@ age = _system.age
 argv = _system.argv
 census = _system.census
 environ = _system.environ
+keep_last_pid_at_hand = _system.keep_last_pid_at_hand
 last_pid = _system.last_pid
 listening_ports = _system.listening_ports
 lists_children = _system.lists_children
