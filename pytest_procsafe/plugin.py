@@ -3,8 +3,6 @@
 PYTEST_DONT_REWRITE
 """
 
-from __future__ import annotations
-
 from collections.abc import Generator
 
 import pytest

@@ -1,7 +1,5 @@
 """`procsafe run`: any command, under a keeper."""
 
-from __future__ import annotations
-
 import argparse
 import os
 from contextlib import ExitStack

@@ -1,7 +1,5 @@
 """Shows that long work is going on."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

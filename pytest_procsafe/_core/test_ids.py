@@ -1,7 +1,5 @@
 """The one parser of pytest's test ids."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Judges the run's own processes, where a keeper cannot simply wait for the interpreter to go."""
 
-from __future__ import annotations
-
 import sys
 import threading
 from collections.abc import Callable

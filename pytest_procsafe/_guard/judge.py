@@ -1,7 +1,5 @@
 """Judges and stops what outlasts its owner. A run that starts nothing never imports this."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 
 import pytest

@@ -1,7 +1,5 @@
 """`procsafe_known_leaks` and the `leaves_processes` marker: the excuses for a leak."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from typing import NamedTuple
 

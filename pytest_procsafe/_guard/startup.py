@@ -1,7 +1,5 @@
 """Puts the run under a keeper where it can, and sees to what belongs to the run as a whole."""
 
-from __future__ import annotations
-
 import atexit
 import logging
 import os

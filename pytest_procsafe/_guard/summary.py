@@ -1,7 +1,5 @@
 """Tells of the run's leaks: in the terminal, and to `--lf`."""
 
-from __future__ import annotations
-
 import json
 
 import pytest

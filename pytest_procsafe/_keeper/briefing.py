@@ -1,7 +1,5 @@
 """What a keeper knows of its run."""
 
-from __future__ import annotations
-
 from pytest_procsafe._core import redact
 from pytest_procsafe._keeper import messages
 from pytest_procsafe._keeper.channel import Channel

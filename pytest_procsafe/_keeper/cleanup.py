@@ -1,7 +1,5 @@
 """What a keeper does once the runner has gone: it judges what is left, and stops it."""
 
-from __future__ import annotations
-
 from pytest_procsafe._core import redact
 from pytest_procsafe._core.scope import Scope
 from pytest_procsafe._core.unpatched import os, signal

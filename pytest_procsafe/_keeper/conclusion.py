@@ -1,7 +1,5 @@
 """Sees a run to its end from outside, and adds to its result what only a keeper can know."""
 
-from __future__ import annotations
-
 from pytest_procsafe._core.redact import escape
 from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._keeper import cleanup

@@ -1,7 +1,5 @@
 """What stays of the launched process: it passes signals on, and ends as the run did."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 
 from pytest_procsafe._core.unpatched import os, signal, time

@@ -8,8 +8,6 @@ The runner cannot be its own subreaper: its daemons would linger as zombies, and
 answer its waitpid().
 """
 
-from __future__ import annotations
-
 import gc
 import traceback
 from collections.abc import Callable, Iterator

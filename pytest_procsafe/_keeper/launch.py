@@ -1,7 +1,5 @@
 """Puts pytest, an xdist worker or the command of `procsafe run` under a keeper."""
 
-from __future__ import annotations
-
 import shlex
 import sys
 from collections.abc import Callable, Sequence

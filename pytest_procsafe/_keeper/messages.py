@@ -1,7 +1,5 @@
 """What a keeper is told by the processes below it, besides the entries of the run's result."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from pytest_procsafe._report.leak import Description

@@ -1,7 +1,5 @@
 """Tells the keeper what to hide: it is another process, and may be the one to write."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from pytest_procsafe._core import redact

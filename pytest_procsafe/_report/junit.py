@@ -3,8 +3,6 @@
 pytest chooses the element by phase alone, and gives a test two cases if two phases fail.
 """
 
-from __future__ import annotations
-
 import os
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """What an owner left running, as plain, redacted data."""
 
-from __future__ import annotations
-
 import enum
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The text that tells of a leak."""
 
-from __future__ import annotations
-
 import signal
 import textwrap
 from collections import Counter

@@ -1,13 +1,13 @@
 """Writes a run's result to its files, and tells on stderr what pytest's summary could not."""
 
-from __future__ import annotations
-
+import json
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from pytest_procsafe._core.verdict import Verdict
-from pytest_procsafe._report import json_report, junit, leak_text
+from pytest_procsafe._report import junit, leak_text
 from pytest_procsafe._report.leak import Leak
 from pytest_procsafe._report.run_report import THE_RUN, Entry, Finding, ReportFiles, RunReport
 
@@ -19,7 +19,7 @@ def publish(report: RunReport, files: ReportFiles, untold: list[Entry]) -> None:
             (junit.add_findings if files.pytest_wrote_junit else junit.write)(files.junit, report)
     if files.json:
         with failure_noted_in(report, files.json):
-            json_report.write(files.json, report)
+            write_json(files.json, report)
 
 
 @contextmanager
@@ -49,3 +49,53 @@ def _announce(untold: list[Entry], verdict: Verdict) -> None:
 def _say(text: str) -> None:
     with suppress(OSError), open(2, "w", encoding="utf-8", closefd=False) as stderr:
         stderr.write(f"{text}\n")
+
+
+JSON_FORMAT = 1
+
+
+def write_json(path: str, report: RunReport) -> None:
+    """The file is replaced whole, so a reader never sees half of one."""
+    path = os.path.realpath(path)
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise OSError(f"{path} is not a regular file")
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    draft = f"{path}.{os.getpid()}.draft"
+    with open(draft, "w", encoding="ascii") as file:
+        file.write(json.dumps(_json_content(report), indent=1) + "\n")
+    os.replace(draft, path)
+
+
+def _json_content(report: RunReport) -> dict[str, object]:
+    return {
+        "format": JSON_FORMAT,
+        "verdict": report.verdict.value,
+        "backend": report.backend,
+        "tests": [
+            {"id": test, "verdict": None if verdict is None else verdict.value, "reason": reason}
+            for _, (test, verdict, reason) in sorted(report.tests.items())
+        ],
+        "leaks": _json_rows(report.leaks),
+        "zombies": [zombie._asdict() for zombie in report.zombies],
+        "assertions": report.assertions,
+        "findings": [
+            {"title": finding.title, "verdict": finding.verdict.value, "reason": finding.text}
+            for finding in report.findings
+        ],
+    }
+
+
+def _json_rows(leaks: list[Leak]) -> list[dict[str, object]]:
+    return [
+        {
+            "pid": process.pid,
+            "command": process.command,
+            "test": leak.test,
+            "fixture": leak.fixture,
+            "orphan": process.orphan,
+            "started_at": process.started_at,
+            "status": leak.status,
+        }
+        for leak in leaks
+        for process in leak.processes
+    ]

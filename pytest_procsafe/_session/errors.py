@@ -1,7 +1,5 @@
 """Tells whether an exception amounts to could-not-grade, and to nothing worse."""
 
-from __future__ import annotations
-
 import ast
 import linecache
 import sys

@@ -1,7 +1,5 @@
 """Puts each could-not-grade on the right report. It is registered only once there is need."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Generator
 

@@ -1,7 +1,5 @@
 """The two hooks that users may implement, and three by which our features join the session."""
 
-from __future__ import annotations
-
 import pytest
 
 

@@ -1,7 +1,5 @@
 """What we add to one of pytest's reports: a single attribute, which crosses to other processes."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from pytest_procsafe._core import transport

@@ -1,7 +1,5 @@
 """Enters pytest's reports and its exit status in the run's result."""
 
-from __future__ import annotations
-
 import pytest
 
 from pytest_procsafe._core.verdict import Verdict

@@ -106,10 +106,10 @@ def _report_files(config: pytest.Config, options: argparse.Namespace) -> ReportF
 
 def _void_earlier_report(path: str | None) -> None:
     if path:
-        from pytest_procsafe._report import json_report
+        from pytest_procsafe._report import outputs
 
         unfinished = Finding(THE_RUN, Verdict.COULD_NOT_GRADE, "the run did not finish")
         try:
-            json_report.write(path, RunReport.of([unfinished]))
+            outputs.write_json(path, RunReport.of([unfinished]))
         except OSError as error:
             raise pytest.UsageError(f"--procsafe-report: {error}") from None

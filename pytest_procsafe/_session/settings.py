@@ -1,7 +1,5 @@
 """Every option and setting: declared, read and checked once."""
 
-from __future__ import annotations
-
 import argparse
 import os
 from typing import Any, NamedTuple, NoReturn

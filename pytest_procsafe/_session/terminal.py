@@ -1,7 +1,5 @@
 """Shows the run's result in the terminal: our letters, our sections, and the counts."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Generator
 

@@ -1,7 +1,5 @@
 """Carries what a worker adds to the run over to xdist's controller."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import pytest

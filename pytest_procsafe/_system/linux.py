@@ -1,7 +1,5 @@
 """Reads Linux's /proc. psutil would walk the whole host, and a test's mocks would reach it."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from functools import cache
 

@@ -1,7 +1,5 @@
 """What `procfs` reads, for systems that have no /proc."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 
 import psutil

@@ -1,7 +1,5 @@
 """What we know of a process at one moment, and what makes it that process and no other."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 # The pid and the start time. A pid alone is given out again.

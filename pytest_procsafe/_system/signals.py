@@ -1,7 +1,5 @@
 """The one module that sends signals. It takes identities, never names or patterns."""
 
-from __future__ import annotations
-
 import errno
 from collections.abc import Callable
 from contextlib import suppress

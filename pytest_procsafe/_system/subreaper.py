@@ -1,7 +1,5 @@
 """Linux's prctl calls that a keeper needs."""
 
-from __future__ import annotations
-
 import sys
 
 from pytest_procsafe._core.unpatched import os, signal

@@ -1,7 +1,5 @@
 """Walks up and down the tree of processes."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Waits for processes to end, by pidfd where there is one. It reaps nothing."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 

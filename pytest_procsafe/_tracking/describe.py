@@ -1,7 +1,5 @@
 """Turns processes into plain, redacted data that can be shown, stored and sent between runs."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 

@@ -1,7 +1,5 @@
 """Gives a lazily started process to a wider scope."""
 
-from __future__ import annotations
-
 from pytest_procsafe._core.scope import Scope
 from pytest_procsafe._tracking.resolve import ProcessLike, refuse_if_not_below_us, resolve
 from pytest_procsafe._tracking.tracker import existing_tracker

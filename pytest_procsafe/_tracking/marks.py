@@ -5,8 +5,6 @@ emptied environment and setuid. For a `Procs`, and without a keeper, it is also 
 environment, which survives what resets the limits.
 """
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress

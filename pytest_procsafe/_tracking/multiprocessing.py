@@ -1,7 +1,5 @@
 """What we must know of multiprocessing, and of copies of it such as loky and billiard."""
 
-from __future__ import annotations
-
 import gc
 import re
 import sys

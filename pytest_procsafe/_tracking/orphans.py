@@ -1,7 +1,5 @@
 """Tells whether a process was adopted. The kernel keeps no record of that, so we need evidence."""
 
-from __future__ import annotations
-
 import sys
 
 from pytest_procsafe._core.unpatched import os, subprocess

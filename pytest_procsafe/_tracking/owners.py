@@ -1,7 +1,5 @@
 """Who a process belongs to, and how we know."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from pytest_procsafe._core.scope import Scope

@@ -1,7 +1,5 @@
 """Turns whatever users have for a process into a verified one."""
 
-from __future__ import annotations
-
 import sys
 from typing import Protocol
 

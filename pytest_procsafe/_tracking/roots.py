@@ -1,7 +1,5 @@
 """Finds the roots of this process's trees: its children, and the orphans of its descendants."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
 

@@ -4,8 +4,6 @@ We wrap the low-level spawn functions, which costs nothing until something spawn
 hook would slow down every audited call in the suite.
 """
 
-from __future__ import annotations
-
 import functools
 import os
 import sys

@@ -1,7 +1,5 @@
 """Decides which processes have really outlasted their owner."""
 
-from __future__ import annotations
-
 import gc
 import warnings
 from collections.abc import Callable, Iterable

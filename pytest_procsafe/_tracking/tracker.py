@@ -1,7 +1,5 @@
 """Settles which owner each tree of processes belongs to. It only looks and marks."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Callable, Iterable
 from threading import RLock, Thread
