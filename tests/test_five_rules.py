@@ -172,9 +172,9 @@ def test_the_modules_that_list_import_neither():
 
 @pytest.mark.positive_control(
     in_the_inner_run(
-        "pytest_procsafe._controls.gate.table.decide",
-        "row = _unshown(entry, evidence)",
-        "row = Row(entry, 'shown', Verdict.PASS, '')",
+        "pytest_procsafe._controls.gate.table.GateEvidence.decide",
+        "self._shown_by.get(assertion.key)",
+        "'nobody'",
     )
 )
 def test_the_gate_refuses_an_assertion_that_nobody_saw_fail(suite):

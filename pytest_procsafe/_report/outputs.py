@@ -77,11 +77,12 @@ def _json_content(report: RunReport) -> dict[str, object]:
         ],
         "leaks": _json_rows(report.leaks),
         "zombies": [zombie._asdict() for zombie in report.zombies],
-        "assertions": report.assertions,
+        "assertions": [],
         "findings": [
             {"title": finding.title, "verdict": finding.verdict.value, "reason": finding.text}
             for finding in report.findings
         ],
+        **report.sections,
     }
 
 

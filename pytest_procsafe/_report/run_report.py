@@ -63,7 +63,7 @@ class RunReport:
         self.tests: dict[str, GradedTest] = {}
         self.leaks: list[Leak] = []
         self.zombies: list[Zombie] = []
-        self.assertions: list[dict[str, object]] = []  # the gate's rows
+        self.sections: dict[str, object] = {}  # features' own keys in the JSON report
         # How pytest or the command ended, unless the entries account for that.
         self.returncode = 0
         self.only_listed = False  # as by --collect-only, which exits 0 but has measured nothing

@@ -76,4 +76,5 @@ def hang(name="started"):
 
 
 def await_signal():
-    exec(AWAIT_SIGNAL)
+    for _ in range(6000):
+        time.sleep(0.05)

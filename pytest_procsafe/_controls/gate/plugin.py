@@ -99,7 +99,7 @@ class GatePlugin:
         evidence = GateEvidence(run)
         searches = {result.key: result for result in reversed(run.notes(SearchResult))}
         rows = [evidence.decide(each, searches.get(each.key)) for each in assertions]
-        run.report.assertions = [row.as_json() for row in rows]
+        run.report.sections["assertions"] = [row.as_json() for row in rows]
         if run.settings.gate is None:
             return
         for problem in problems:
