@@ -1,8 +1,13 @@
+import json
+import re
+import shlex
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from suites import IMPATIENT
 
-from pytest_procsafe._core.redact import command_line, escape, redact
+from pytest_procsafe._core.redact import command_line, escape, redact, secrets_of
 
 
 @pytest.mark.parametrize(
@@ -39,6 +44,7 @@ def test_secrets_are_hidden(argv, shown):
         "npm view http://localhost:4873/@scope/package",
         "app --no-auth --port 80",
         "assert token == 'expected'",
+        "cache[key] = value",
     ],
 )
 def test_the_rest_is_left_alone(line):
@@ -57,6 +63,166 @@ def test_escaped_text_is_printable(text):
     assert escape(text).isprintable()
 
 
-@pytest.mark.parametrize("piece", ["a", "-", "://", "token", "--key-", "://a:"])
+# Each is a shell's line, in which CANARY stands for the secret.
+COMMANDS = [
+    "mysql -uroot -pCANARY db",
+    "/usr/bin/mysqldump -h mongo '-pCANARY CANARY' db",
+    "docker exec db mariadb-dump -pCANARY",
+    "mysqladmin password CANARY",
+    "redis-cli -h mysql -a CANARY ping",
+    "valkey-cli -a 'CANARY CANARY' ping",
+    "redis-cli -u redis://:CANARY@127.0.0.1:6379",
+    "redis-cli config set requirepass CANARY",
+    "sshpass -p CANARY ssh host",
+    "sshpass -v -pCANARY ssh host 'mysql -pCANARY'",
+    "curl -uadmin:CANARY host",
+    "curl -sSu 'admin:CANARY CANARY' host",
+    "curl --proxy-user me:CANARY host",
+    "curl -H X-Api-Key:CANARY host",
+    "curl -H PRIVATE-TOKEN:CANARY host",
+    "curl -H 'Cookie: a=CANARY; b=CANARY' host",
+    "curl -b 'a=CANARY; b=CANARY' host",
+    "openssl rsa -passin pass:CANARY -passout 'pass:CANARY CANARY'",
+    "openssl enc -k CANARY",
+    "docker login -u me -p CANARY registry",
+    "helm registry login registry -p CANARY",
+    "mongosh -u me -p CANARY",
+    "ldapsearch -xw CANARY -s sub",
+    "ldappasswd -s CANARY",
+    "keytool -storepasswd -srcstorepass CANARY -new CANARY",
+    "ssh-keygen -N CANARY",
+    "sqlcmd -U sa -P CANARY",
+    "smbclient -U me%CANARY //host/share",
+    "sqlplus me/CANARY@db",
+    "7z a -pCANARY out.7z",
+    "app --authkey CANARY",
+    "isql -k 'Uid=me;Pwd=CANARY;Database=d'",
+]
+INNOCENT_COMMANDS = [
+    "mkdir -pv /var/lib/mysql",
+    "sudo -u mysql mkdir -pv x",
+    "ssh -p 22 host",
+    "sshpass -f file ssh -p 22 host",
+    "ls -a x",
+    "mysql -p db -P3306",
+    "redis-cli -u redis://127.0.0.1:6379 -p 6379",
+    "docker run -u 1000:1000 --name mongo -p 27017:27017 my-auth:latest",
+    "docker compose -p project up",
+    "ldapsearch -W -s sub -a never",
+    "curl -b jar.txt http://token:8000/",
+    "gunicorn auth:app",
+    "env PWD=/home/me OLDPWD=/ pytest tests/test_token.py::test_secret",
+]
+SPELLINGS = {
+    "arguments": command_line,
+    "sh -c": lambda argv: command_line(["sh", "-c", f"cd / && {shlex.join(argv)}; true"]),
+    "traced": lambda argv: redact(f"starting\n+ {shlex.join(argv)}\ndone"),
+    "list": lambda argv: redact(f"subprocess.run({json.dumps(argv)}, check=True)"),
+    "string": lambda argv: redact(f'subprocess.run("{shlex.join(argv)}", shell=True)'),
+}
+
+
+@pytest.mark.parametrize("spell", SPELLINGS.values(), ids=SPELLINGS)
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_programs_own_way_to_take_a_password(command, spell):
+    argv = shlex.split(command)
+    shown = spell(argv)
+    assert "CANARY" not in shown
+    assert argv[0] in shown
+
+
+@pytest.mark.parametrize("spell", SPELLINGS.values(), ids=SPELLINGS)
+@pytest.mark.parametrize("command", INNOCENT_COMMANDS)
+def test_the_same_letters_mean_nothing_to_other_programs(command, spell):
+    assert "***" not in spell(shlex.split(command))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"password" : "<a b>", "n": 1}',
+        '{"password":"<a\\"b>"}',
+        '"{\\"password\\": \\"<a b>\\", \\"n\\": 1}"',
+        "{'password': b'<abc>'}",
+        "{'pwd': '<abc>'}",
+        "password     = <abc>",
+        "[db]\r\npassword\t= <two words>\r\nuser = me",
+        "db:\n  password: <two words>\n  user: me",
+        "token =<abc> next",
+        ":password => '<abc>'",
+        'password: <str> = "<abc>"',
+        'password = """<a\nb>"""',
+        'os.environ["API_TOKEN"] = "<abc>"',
+        'monkeypatch.setenv("API_TOKEN", "<abc>")',
+        'get(url, auth=<(>"me", "<abc>"))',
+        'cut off at token="<abc>',
+        "Server=h;Pwd=<{a;b}>;Database=d",
+        "Server=h;Password=<two words>;Database=d",
+        "Cookie: <a=1; b=2> next",
+        "https://x-access-token:<abc>@host/x",
+        "CREATE USER me IDENTIFIED BY '<a b>';",
+        "ALTER ROLE me WITH PASSWORD '<a b>';",
+        "-----BEGIN EC PRIVATE KEY-----\n<abc\ndef\n>-----END EC PRIVATE KEY-----",
+        "mysql -u me \\\n  -p<abc> db; mkdir -pv x",
+        "sshpass -p <abc> ssh -p 22 host",
+        'run("mysql -p<abc>", cwd="here")',
+    ],
+)
+def test_just_what_is_in_angle_brackets_is_hidden(text):
+    assert redact(re.sub("<([^>]*)>", r"\1", text)) == re.sub("<[^>]*>", "***", text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<password>CANARY CANARY</password>\n<user>me</user>",
+        "db:\n  password: |\n    CANARY\n    CANARY\n  user: me",
+    ],
+    ids=["xml", "yaml block"],
+)
+def test_a_value_that_stands_apart_from_its_name(text):
+    assert "CANARY" not in redact(text)
+    assert redact(text).splitlines()[-1] == text.splitlines()[-1]
+
+
+def test_a_known_value_does_not_hide_what_gives_another_away():
+    assert redact("mysql -pCANARY", ["mysql"]) == "*** -p***"
+    assert "CANARY" not in redact("password=CANARY", ["password"])
+
+
+def test_overlapping_values_are_hidden_whole():
+    assert redact("<abcdefgh>", ["abcde", "defgh"]) == "<***>"
+
+
+def test_a_password_in_a_script_is_known_when_it_is_echoed():
+    assert "two words" in secrets_of(["sh", "-c", "cd / && mysql -p'two words'"])
+
+
+def test_a_leak_and_a_childs_output_show_no_password(suite):
+    suite.write(
+        "test_it.py",
+        """
+        import subprocess
+
+        def test_leaks():
+            subprocess.Popen(["sh", "-c", "sleep 600; redis-cli -a CANARY ping"])
+
+        def test_fails(procs):
+            script = "echo denied: $3; echo 'Uid=me;Pwd=CAN''ARY2;'; exit 1"
+            procs.run(["sh", "-c", script, "sh", "sshpass", "-p", "CAN" + "ARY3"])
+            assert False
+        """,
+    )
+    result = suite.pytest("--tb=line", *IMPATIENT)
+    [log] = suite.path.glob(".procsafe/**/*.log")
+    assert "redis-cli -a *** ping" in result.output
+    assert "denied: ***\nUid=me;Pwd=***;" in log.read_text()
+    assert "CANARY" not in result.output + log.read_text() + suite.report_path.read_text()
+
+
+@pytest.mark.parametrize(
+    "piece",
+    ["a", "-", "://", "token", "--key-", "://a:", "mysql ", "mysql -p'", '"curl",', "pwd={", " "],
+)
 def test_a_huge_argument_does_not_stall_us(piece):
-    assert redact(piece * 30_000 + " --token=abc").endswith("***")
+    assert command_line([piece * 30_000 + "\n", "--token=abc"]).endswith("***")

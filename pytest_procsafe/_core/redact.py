@@ -4,31 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+
+from pytest_procsafe._core import secret_options, secret_shapes
 
 HIDDEN = "***"
 
-# Patterns are compiled on first use, which a clean run never gets to.
-_SECRET_WORD = (
-    r"(?:secret|token|passw(?:or)?d|passphrase|credential|(?:api|access|private)[-_]?key"
-    r"|authorization|cookie|(?:require|db|store|key)pass|masterauth"
-    r"|(?<![a-z])(?:pass|key|auth|pw)(?![a-z])|[a-z][-_]pwd)"
-)
-# Bounded repeats keep the search linear in the length of hostile text.
-_NAME_END = rf"{_SECRET_WORD}[\w.-]{{0,64}}"
-_VALUE = r"""(?:"(?P<double>[^"\n]*)"|'(?P<single>[^'\n]*)'|(?P<bare>[^\s"']+))"""
-_SECRET_IN_TEXT = [
-    r"""://[^\s/:@"']{0,256}:(?P<bare>[^\s/"']{1,4096})@""",
-    r"""://[^\s/:@"']{1,256}:(?!\d{1,5}[/?#])(?P<bare>[^\s@"']{1,256})@""",
-    r""":(?P<bare>[^\s:"']{1,256})@(?:tcp|unix)\(""",  # Go's data source names
-    r"""://(?P<bare>[^\s/:@"']{1,4096})@""",
-    r"""\b(?:bearer|authorization: {0,3}\w{1,16}) {1,3}(?P<bare>[^\s"']+)""",
-    rf"""{_NAME_END}(?:=(?!=)|["']?: {{1,3}}|["']:| = ){_VALUE}""",
-    # `--token VALUE`, on a shell's line or in a Python list
-    rf"""(?<![\w-])--?[\w.-]{{0,64}}?{_NAME_END}(?:["'],\s{{0,64}}| {{1,8}})(?!-){_VALUE}""",
-    r"""(?<![\w-])(?:-u|--user)[ =]["']?[^\s:"']{1,256}:(?P<bare>[^\s"']+)""",
-]
 _OPTION = r"--?[\w.-]+"
 _ASSIGNMENT = r"(?s)([\w.-]+)=(.*)"
 # Hiding a value such as "1" wherever it occurs would hide no secret and spoil the text.
@@ -42,7 +24,7 @@ filters: list[Callable[[str], str]] = []
 
 @lru_cache(maxsize=4096)
 def _looks_secret(name: str) -> bool:
-    return re.search(_SECRET_WORD, name, re.IGNORECASE) is not None
+    return re.search(secret_shapes.SECRET_NAME, name, re.IGNORECASE) is not None
 
 
 def secrets_of(argv: Sequence[str] = (), environ: Mapping[str, str] | None = None) -> set[str]:
@@ -54,6 +36,10 @@ def secrets_of(argv: Sequence[str] = (), environ: Mapping[str, str] | None = Non
         if _looks_secret(name) and name not in _NOT_SECRET_VARIABLES
     }
     values.update(_secret_arguments(argv).values())
+    for script in (argument for argument in argv if " " in argument):  # as after `sh -c`
+        values.update(
+            script[start:end].strip("\"'") for start, end in secret_options.in_text(script)
+        )
     return {value for value in values if len(value) >= _SHORTEST_GUESSED_SECRET}
 
 
@@ -67,23 +53,36 @@ def _secret_arguments(argv: Sequence[str]) -> dict[int, str]:
             found[index] = argument
         elif assignment and _looks_secret(assignment[1]):
             found[index] = assignment[2]
+    for index, offset in secret_options.in_arguments(argv):
+        found.setdefault(index, argv[index][offset:])
     return found
-
-
-def _hide_value(match: re.Match[str]) -> str:
-    start, end = match.span(match.lastgroup or 0)
-    return match.string[match.start() : start] + HIDDEN + match.string[end : match.end()]
 
 
 def redact(text: str, secrets: Iterable[str] = ()) -> str:
     """`text` without kept secrets, the given ones, and whatever looks like one."""
     for apply_filter in filters:
         text = apply_filter(text)
-    for secret in sorted({*kept_secrets, *secrets}, key=len, reverse=True):
-        text = text.replace(secret, HIDDEN)
-    for pattern in _SECRET_IN_TEXT:
-        text = re.sub(pattern, _hide_value, text, flags=re.IGNORECASE)
-    return text
+    # All are found before any is hidden: the value "password" also gives another one away.
+    values = filter(None, {*kept_secrets, *secrets})
+    known = [span for value in values for span in _occurrences(value, text)]
+    return _hide(text, [*known, *secret_options.in_text(text), *secret_shapes.in_text(text)])
+
+
+def _occurrences(value: str, text: str) -> Iterator[tuple[int, int]]:
+    end = 0
+    while (start := text.find(value, end)) >= 0:
+        end = start + len(value)
+        yield start, end
+
+
+def _hide(text: str, spans: Iterable[tuple[int, int]]) -> str:
+    """Spans may overlap."""
+    shown, position = [], 0
+    for start, end in sorted(spans):
+        if start > position or not shown:
+            shown += [text[position:start], HIDDEN]
+        position = max(position, end)
+    return "".join([*shown, text[position:]])
 
 
 def command_line(argv: Sequence[str], environ: Mapping[str, str] | None = None) -> str:

@@ -1,0 +1,77 @@
+"""What a secret looks like in text, whichever program it is meant for.
+
+Each repeat is bounded, or ends the match, so that a search is linear in the length of any text.
+The patterns ignore case, and are compiled on first use, which a clean run never gets to.
+"""
+
+import re
+
+_PLAIN_NAME = (
+    r"secret|token|passw(?:or)?d|passphrase|credential|authorization|cookie|masterauth"
+    r"|(?:api|access|private|auth|master|account|license|signing|encryption)[-_]?key"
+    r"|(?:require|db|store|key|ssh|admin|root|user)pass|(?:root|bind)pw"
+)
+# These are also parts of innocent words, such as `keyboard` and `passive`.
+_SHORT_NAME = r"(?<![a-z])(?:pass(?:in|out|code)?|key|auth|pw|psk|jwt)(?![a-z])|(?<=[a-z][-_])pwd"
+SECRET_NAME = rf"(?:{_PLAIN_NAME}|{_SHORT_NAME})"
+
+_NAME = rf"{SECRET_NAME}[\w.-]{{0,64}}"
+_GAP = r"[ \t]{0,64}"
+_QUOTE = r"""(?:\\?["'])"""  # escaped, where JSON stands inside a string
+_STRING = (
+    r"""[bfru]{0,2}(?:(?:"{3}|'{3})(?P<triple>[\s\S]{1,4096}?)(?:"{3}|'{3})"""
+    r"""|"(?P<double>(?:\\.|[^"\\\n])*)"|'(?P<single>(?:\\.|[^'\\\n])*)'"""
+    r"""|\\"(?P<escaped>[^"\n]*)\\"|["'](?P<unclosed>\w[^\n]*))"""
+)
+_VALUE = rf"""(?:{_STRING}|(?P<bare>[^\s"']+))"""
+_COOKIE = r"""[^\s;="']{1,256}=(?:"[^\s"]{0,4096}"|[^\s;"']*)"""
+
+# In each pattern, the last named group that matched is the secret. The most exact come first.
+_WITHOUT_A_NAME = [
+    r"""://[^\s/:@"']{0,256}:(?P<bare>[^\s/"']{1,4096})@""",
+    r"""://[^\s/:@"']{1,256}:(?!\d{1,5}[/?#])(?P<bare>[^\s@"']{1,256})@""",
+    r"""://(?P<bare>[^\s/:@"']{1,4096})@""",
+    r""":(?P<bare>[^\s:"']{1,256})@(?:tcp|unix)\(""",  # Go's data source names
+    # -u user:VALUE, but not a URL, a uid and gid, or a host and port
+    r"""(?<![\w-])(?:-u|--user)(?:[ =]|["'], )["']?(?!(?:[\d.]{1,15}|localhost):\d{1,10}\b)"""
+    r"""[^\s:"']{1,256}:(?!//)(?P<bare>[^\s"']+)""",
+    r"""\b(?:bearer|authorization: {0,3}\w{1,16}) {1,3}(?P<bare>[^\s"']+)""",
+    r"""\bidentified (?:with \w{1,64} )?by '(?P<single>[^'\n]*)'""",
+    # A connection string: Uid=me;Pwd=VALUE; but not the shell's PWD=/home/me
+    r"""(?:; ?password|(?<![\w-])pwd)=(?!/)(?P<bare>\{(?:\}\}|[^}\n]){0,256}\}"""
+    r"""|[^;"'\n]{1,256}(?=;)|[^\s;"']+)""",
+    rf"""(?<![\w-])pwd{_QUOTE}?{_GAP}[:=]{_GAP}(?!["']/){_STRING}""",
+]
+_WITH_A_NAME = [
+    r"PRIVATE KEY(?: BLOCK)?-----(?:\s|\\n){1,4}(?P<bare>[\w+/=](?:[\w\s+/=:,\\]|-(?!-))*)",
+    rf"cookie: {{0,3}}(?P<bare>{_COOKIE}(?:; {{0,3}}{_COOKIE})*)",
+    # YAML's block of text, and a line of YAML or ini, whose value may hold spaces
+    rf"""(?m)^( {{0,64}})[\w.-]{{0,64}}?{_NAME}: [|>][+-]?\r?\n\1 {{1,8}}"""
+    r"(?P<bare>[^\r\n]+(?:\r?\n\1 [^\r\n]*)*)",
+    rf"""(?m)^{_GAP}[\w.-]{{0,64}}(?:password|passphrase|secret)(?::|[ \t]{{1,64}}=)[ \t]{{1,64}}"""
+    r"""(?P<bare>[^\s"'|>][^\r\n"']*)(?=\r?$)""",
+    # name: str = "VALUE"; auth=("me", "VALUE"); setenv("name", "VALUE")
+    rf"{_NAME}: (?:str|bytes) = {_STRING}",
+    rf"""auth ?= ?\w{{0,32}}\([^,()\n]{{1,256}}, ?{_STRING}""",
+    rf"""\(["'][\w.-]{{0,64}}?{_NAME}["'], ?{_STRING}""",
+    # name=VALUE, name = VALUE, name: VALUE, "name" : VALUE, env["name"] = VALUE, name => VALUE
+    rf"{_NAME}(?:(?:{_QUOTE}\]?)?{_GAP}(?:=>|:=|=(?![=>])|:(?=[ \t\"']))|{_QUOTE}{_GAP}:(?!:))"
+    rf"{_GAP}{_VALUE}",
+    # A header with no space in it, but not a host and port, nor a test's id
+    rf"(?:{_PLAIN_NAME}|\bx-[\w-]{{0,32}}(?:key|auth)):(?![:/=]|\d{{1,5}}\b){_VALUE}",
+    # --name VALUE, on a shell's line or in a Python list
+    rf"""(?<![\w-])--?[\w.-]{{0,64}}?{_NAME}(?:["'],\s{{0,64}}| {{1,8}})(?!-)(?={_VALUE})""",
+    rf"\b(?:requirepass|masterauth|rootpw|bindpw)[ \t]{{1,64}}(?!-){_VALUE}",
+    r"\b(?:with|encrypted|login) password '(?P<single>[^'\n]*)'",  # SQL
+    rf"<[\w.-]{{0,64}}?{_NAME}>(?P<bare>[^<\n]{{1,4096}})</",
+]
+
+
+def in_text(text: str) -> list[tuple[int, int]]:
+    """Where each secret starts and ends. Of the patterns that find one start, the first counts."""
+    has_name = re.search(SECRET_NAME, text, re.IGNORECASE)
+    ends: dict[int, int] = {}
+    for pattern in _WITHOUT_A_NAME + _WITH_A_NAME if has_name else _WITHOUT_A_NAME:
+        for found in re.finditer(pattern, text, re.IGNORECASE):
+            ends.setdefault(*found.span(found.lastgroup or 0))
+    return list(ends.items())
