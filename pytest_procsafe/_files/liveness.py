@@ -73,6 +73,8 @@ def in_use(name: str, usage: DirectoryUsage) -> ReapFinding | None:
     """A reason to spare the entry, whoever owned it."""
     if pid := usage.user_of(name):
         return ReapFinding("spare", f"in use by pid {pid}")
+    if socket := usage.bound_socket_in(name):
+        return ReapFinding("spare", f"a socket in it is bound: {socket}")
     if mount := usage.mount_in(name):
         return ReapFinding("spare", f"a mount inside: {mount}", could_not_grade=True)
     return None
@@ -117,6 +119,9 @@ class OwnerIsGone:
             if process and process.alive:
                 return ReapFinding("reap", f"owner is gone: pid {owner.pid} is now another process")
             return ReapFinding("reap", f"owner pid {owner.pid} is gone")
+        if owner.is_from_another_kernel:  # as in gVisor or a VM, whose locks do not show here
+            reason = f"its owner on {owner.host} started under another kernel, after this boot"
+            return ReapFinding("spare", reason, could_not_grade=True)
         kind = self._usage.shared_file_system()
         if kind is None:
             return ReapFinding("reap", "owner from another boot or pid namespace holds no lock")

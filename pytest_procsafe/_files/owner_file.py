@@ -38,6 +38,12 @@ class OwnerRecord(NamedTuple):
         return same_boot and self.pid_namespace == pid_namespace() and not table.unusable()
 
     @property
+    def is_from_another_kernel(self) -> bool:
+        """An earlier boot of this machine cannot have written it since this one began."""
+        ours = boot_id()
+        return bool(ours and self.boot_id) and self.boot_id != ours and self.created > _boot_time()
+
+    @property
     def may_be_from_here(self) -> bool:
         """Nothing that it records says otherwise. That is enough to spare, but not to condemn."""
         same_boot = self.boot_id in (None, boot_id())
@@ -69,9 +75,16 @@ def boot_id() -> str | None:
         except OSError:
             return None
     else:
+        return f"{os.uname().nodename} {_boot_time():.0f}"
+
+
+def _boot_time() -> float:
+    if sys.platform == "linux":
+        return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+    else:
         import psutil
 
-        return f"{os.uname().nodename} {psutil.boot_time():.0f}"
+        return psutil.boot_time()
 
 
 def pid_namespace() -> str | None:

@@ -11,12 +11,14 @@ from typing import NamedTuple
 from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._files.directory import OPEN_FLAGS, Directory
 from pytest_procsafe._files.names import HALF_REMOVED, RESERVED_NAME, random_name
+from pytest_procsafe._files.owner_file import FILE_NAME as OWNER
 
 
 def remove(directory: Directory) -> bool:
     """Remove it whole. False if it was no longer there; OSError names what would not go.
 
     It first takes a reserved name, so that a later reaper finishes an interrupted removal.
+    Where it cannot, `OWNER` serves the same end by going last.
     """
     parent, name = os.path.split(directory.path)
     try:
@@ -27,15 +29,23 @@ def remove(directory: Directory) -> bool:
             return True
         # A half-made one is renamed too: either we do, or its maker does, but never both.
         if not (name.startswith(HALF_REMOVED) and re.fullmatch(RESERVED_NAME, name)):
-            doomed = os.path.join(parent, HALF_REMOVED + random_name())
-            os.rename(directory.path, doomed)
-            directory = directory._replace(path=doomed)
+            directory = _renamed(directory, os.path.join(parent, HALF_REMOVED + random_name()))
         _TreeEmptier(directory, keep_files=False).run()
     except FileNotFoundError:
         return False
     with suppress(FileNotFoundError):
         os.rmdir(directory.path)
     return True
+
+
+def _renamed(directory: Directory, path: str) -> Directory:
+    try:
+        os.rename(directory.path, path)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        return directory  # an overlay renames no directory of its lower layers
+    return directory._replace(path=path)
 
 
 def drop_what_holds_nothing(directory: Directory) -> None:
@@ -91,6 +101,9 @@ class _TreeEmptier:
                     self._visit(self._levels[-1].subdirectories.pop())
                 else:
                     self._leave()
+            if self._force and not self._first_error:
+                with suppress(FileNotFoundError):
+                    os.unlink(OWNER, dir_fd=self._here)
         finally:
             os.close(self._here)
         if self._first_error:
@@ -126,6 +139,8 @@ class _TreeEmptier:
             try:
                 if entry.is_dir(follow_symlinks=False):
                     level.subdirectories.append(entry.name)
+                elif entry.name == OWNER and len(self._levels) == 1:
+                    continue
                 elif self._force or not (entry.is_symlink() or entry.is_file()):
                     os.unlink(entry.name, dir_fd=self._here)
             except OSError as error:

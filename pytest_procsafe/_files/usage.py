@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import re
+import stat
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Generic, NamedTuple, TypeVar
 
 from pytest_procsafe._core.unpatched import os, time
+from pytest_procsafe._files import tree
 from pytest_procsafe._files.directory import is_within
 from pytest_procsafe._system import table
-from pytest_procsafe._system.linux import read_bytes
+from pytest_procsafe._system.linux import GONE, read_bytes
 
 T = TypeVar("T")
 
@@ -71,17 +73,40 @@ class ExpiringAnswer(Generic[T]):
         return self._answer
 
 
+class _Uses(NamedTuple):
+    entries: dict[str, int]  # a pid for the name of each entry that is known to be used
+    # A process may hide its descriptors even from its own user, as ssh-agent does. The kernel still
+    # tells its command line, its locks, and the path of every bound socket.
+    locks: dict[tuple[int, int], int]  # such a pid for a file's device and inode
+    sockets: set[str]  # each one's path, or just its name if it was bound by a relative path
+
+
 class DirectoryUsage:
     """Who uses each entry of `parent`, and what is mounted in it. `parent` has no symlinks."""
 
     def __init__(self, parent: str) -> None:
         self._prefix = parent.rstrip("/") + "/"
-        self._users = ExpiringAnswer(self._find_users)
+        self._uses = ExpiringAnswer(self._find_uses)
         self._mounts = ExpiringAnswer(self._find_mounts)
 
     def user_of(self, name: str) -> int | None:
         """The pid of a process that has something in the entry open, or works in it."""
-        return self._users.get().get(name)
+        uses = self._uses.get()
+        if name in uses.entries:
+            return uses.entries[name]
+        files = self._files_in(name) if uses.locks else ()
+        holders = (uses.locks.get((status.st_dev, status.st_ino)) for _, status in files)
+        return next(filter(None, holders), None)
+
+    def bound_socket_in(self, name: str) -> str | None:
+        bound = self._uses.get().sockets
+        for path, status in self._files_in(name) if bound else ():
+            if stat.S_ISSOCK(status.st_mode) and {path, os.path.basename(path)} & bound:
+                return os.path.relpath(path, self._prefix + name)
+        return None
+
+    def _files_in(self, name: str) -> Iterator[tuple[str, os.stat_result]]:
+        return iter(()) if self.mount_in(name) else tree.walk(self._prefix + name, ())
 
     def mount_in(self, name: str) -> str | None:
         return self._mounts.get()[1].get(name)
@@ -101,29 +126,75 @@ class DirectoryUsage:
         inside = {name: mount.point for mount in every if (name := self._entry_of(mount.point))}
         return mount_of(self._prefix, every), inside
 
-    def _find_users(self) -> dict[str, int]:
-        users: dict[str, int] = {}
+    def _find_uses(self) -> _Uses:
+        entries: dict[str, int] = {}
         us = os.getpid()
-        sockets = _bound_sockets()
+        sockets = _bound_sockets("self")
+        unreadable = set()
         for pid in table.pids():
-            for path, is_descriptor in _paths_used_by(pid, self._prefix):
+            try:
+                used = list(_paths_used_by(pid, self._prefix))
+            except PermissionError:
+                unreadable.add(pid)
+                used = [(path, False) for path in _paths_named_by(pid, self._prefix)]
+            for path, is_descriptor in used:
                 name = self._entry_of(sockets.get(path, path))
                 # We hold an entry itself open in order to examine it.
                 if name and not (pid == us and is_descriptor and path == self._prefix + name):
-                    users.setdefault(name, pid)
-        return users
+                    entries.setdefault(name, pid)
+        for pid in _one_in_each_network(unreadable):
+            sockets |= _bound_sockets(pid)
+        return _Uses(entries, _locks_of(unreadable), set(self._that_may_be_here(sockets.values())))
+
+    def _that_may_be_here(self, sockets: Iterable[str]) -> Iterator[str]:
+        for path in set(sockets):
+            if path.startswith("@"):  # it has no file
+                continue
+            if not path.startswith("/"):  # nothing tells from where
+                yield os.path.basename(path)
+            elif (resolved := os.path.realpath(path)).startswith(self._prefix):
+                yield resolved
 
 
 Surroundings = DirectoryUsage  # as the controls still import it
 
 
-def _bound_sockets() -> dict[str, str]:
+def _bound_sockets(pid: int | str) -> dict[str, str]:
     """The path of each Unix socket, by what /proc shows for a descriptor of it."""
     try:
-        rows = [line.split(None, 7) for line in read_bytes("/proc/net/unix").split(b"\n")]
+        rows = [
+            line.split(None, 7) for line in read_bytes(f"/proc/{pid}/net/unix").split(b"\n")[1:]
+        ]
     except OSError:
         return {}
     return {f"socket:[{os.fsdecode(row[6])}]": os.fsdecode(row[7]) for row in rows if row[7:]}
+
+
+def _one_in_each_network(pids: Collection[int]) -> Collection[int]:
+    by_namespace = {}
+    for pid in pids:
+        with suppress(OSError):
+            by_namespace[os.stat(f"/proc/{pid}/net/unix").st_ino] = pid
+    return by_namespace.values()
+
+
+def _locks_of(pids: Collection[int]) -> dict[tuple[int, int], int]:
+    try:
+        rows = re.findall(rb" (\d+) (\w+):(\w+):(\d+) ", read_bytes("/proc/locks"))
+    except OSError:
+        return {}
+    return {
+        (os.makedev(int(major, 16), int(minor, 16)), int(inode)): int(pid)
+        for pid, major, minor, inode in rows
+        if int(pid) in pids
+    }
+
+
+def _paths_named_by(pid: int, prefix: str) -> Iterator[str]:
+    for argument in table.argv(pid):
+        for rest in argument.split(prefix)[1:]:
+            yield prefix + rest
+            yield prefix + re.split(r"""[\s:,;"']""", rest)[0]  # as in a script or a list
 
 
 def _paths_used_by(pid: int, prefix: str) -> Iterator[tuple[str, bool]]:
@@ -131,11 +202,15 @@ def _paths_used_by(pid: int, prefix: str) -> Iterator[tuple[str, bool]]:
     if sys.platform == "linux":
         try:
             descriptors = os.listdir(f"/proc/{pid}/fd")
-        except OSError:  # gone, or not ours to see
+        except GONE:
             return
         for link in ("cwd", *(f"fd/{number}" for number in descriptors)):
-            with suppress(OSError):
+            try:
                 yield os.readlink(f"/proc/{pid}/{link}"), link != "cwd"
+            except PermissionError:
+                raise
+            except OSError:  # closed meanwhile, or too long a path
+                continue
         # A running program, a loaded library or a mapped file needs no descriptor.
         with suppress(OSError):
             maps = read_bytes(f"/proc/{pid}/maps")

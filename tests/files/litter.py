@@ -81,9 +81,14 @@ Listed = namedtuple("Listed", "decision reason could_not_grade")
 
 
 def reap(root, apply=True):
-    """What `procsafe reap` says of each entry, by name."""
-    with mock.patch.dict(os.environ, PROCSAFE_ROOT=str(root)), redirect_stdout(StringIO()) as said:
-        main(["reap", "--json", *["--apply"] * apply])
+    with mock.patch.dict(os.environ, PROCSAFE_ROOT=str(root)):
+        return listed(["reap", *["--apply"] * apply])
+
+
+def listed(arguments):
+    """What `procsafe reap` or `procsafe sweep` says of each entry, by name."""
+    with redirect_stdout(StringIO()) as said:
+        main([*arguments, "--json"])
     return {
         os.path.basename(entry["path"]): Listed(*(entry[key] for key in Listed._fields))
         for entry in json.loads(said.getvalue())["entries"]

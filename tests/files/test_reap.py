@@ -1,3 +1,4 @@
+import errno
 import fcntl
 import json
 import mmap
@@ -8,10 +9,12 @@ import select
 import shutil
 import signal
 import socket
+import stat
 import sys
 import time
 from contextlib import ExitStack
 
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -36,6 +39,8 @@ from pytest_procsafe._cli.main import main
 from pytest_procsafe._core import unpatched
 from pytest_procsafe._files import owner_file, reaper, usage
 from pytest_procsafe._files.liveness import OwnerIsGone
+
+BEFORE_THIS_BOOT = psutil.boot_time() - 60
 
 
 @pytest.fixture
@@ -111,6 +116,15 @@ def test_a_socket_that_is_listened_on_is_in_use(owner, monkeypatch):
         assert only(reap(short)).decision == "reap"
 
 
+def test_a_live_socket_does_not_speak_for_a_dead_one_of_the_same_name(owner, monkeypatch):
+    with reachable_directory() as short, socket.socket(socket.AF_UNIX) as listener:
+        monkeypatch.setenv("PROCSAFE_ROOT", str(short))
+        live, dead = owner(), owner().end()
+        os.mknod(dead.path / "server.sock", stat.S_IFSOCK)
+        listener.bind(str(live.path / "server.sock"))
+        assert reap(short)[dead.entry.name].decision == "reap"
+
+
 def test_what_nobody_holds_is_never_called_in_use(root, owner):
     dead = owner().end()
     look_alike = root / f"{dead.entry.name}-other"
@@ -123,12 +137,21 @@ def test_what_nobody_holds_is_never_called_in_use(root, owner):
 @pytest.mark.parametrize("elsewhere", [{"boot_id": "earlier"}, {"pid_namespace": "pid:[1]"}])
 def test_an_owner_from_elsewhere_is_judged_by_its_lock_on_a_local_disk(root, owner, elsewhere):
     foreign = owner()
-    edit_owner(foreign.entry, **elsewhere)
+    edit_owner(foreign.entry, created=BEFORE_THIS_BOOT, **elsewhere)
     assert only(reap(root)) == ("spare", f"in use by pid {foreign.pid}", False)
     foreign.end()
     edit_owner(foreign.entry, pid=os.getpid(), start=owner_file.this_process(None).start)
     assert only(reap(root)).reason == "owner from another boot or pid namespace holds no lock"
     assert os.listdir(root) == []
+
+
+def test_an_owner_under_another_running_kernel_is_spared(root, owner):
+    """As in gVisor or a virtual machine: neither its pid nor its lock shows here."""
+    foreign = owner().end()
+    edit_owner(foreign.entry, boot_id="another kernel's", host="sandbox")
+    reason = "its owner on sandbox started under another kernel, after this boot"
+    assert only(reap(root)) == ("spare", reason, True)
+    assert (foreign.path / "data").exists()
 
 
 SPELLINGS = {
@@ -167,7 +190,7 @@ def test_a_reaper_that_cannot_see_the_owner_is_stopped_by_its_lock(suite, owner)
 
 def test_on_a_shared_file_system_only_our_own_dead_are_reaped(root, owner, shared_file_system):
     ours, other_boot, other_namespace = (owner().end() for _ in range(3))
-    edit_owner(other_boot.entry, boot_id="another host's")
+    edit_owner(other_boot.entry, boot_id="another host's", created=BEFORE_THIS_BOOT)
     edit_owner(other_namespace.entry, pid_namespace="pid:[1]")
     findings = reap(root)
     assert findings.pop(ours.entry.name).decision == "reap"
@@ -245,6 +268,41 @@ def test_a_bind_mount_inside_is_refused_by_name(suite, owner):
     assert f"could-not-grade: a mount inside: {point}" in result.output
     assert (suite.path / "outside/file").exists()
     assert (dead.path / "data").exists()
+
+
+def test_what_lies_in_an_overlays_lower_layer_is_removed(suite, root, owner):
+    """As litter that was built into a container's image does. It cannot be renamed."""
+    dead = owner().end()
+    (root / ".procsafe-new-0123abcd/content").mkdir(parents=True)
+    script = """
+        layers="userxattr,lowerdir=$PROCSAFE_ROOT,upperdir=top/upper,workdir=top/work"
+        mkdir top && mount -t tmpfs none top && mkdir -m 700 top/upper top/work &&
+            mount -t overlay -o "$layers" none "$PROCSAFE_ROOT" || exit 77
+        "$@" && echo "left: [$(ls -A "$PROCSAFE_ROOT")]"
+    """
+    result = suite.run([*in_namespaces(), "sh", "-c", script, "sh", *PROCSAFE, "reap", "--apply"])
+    if result.code == 77:
+        pytest.skip("this user cannot mount an overlay")
+    assert re.search(rf"reap +{dead.entry.name} .* is gone", result.output)
+    assert (result.code, result.output.splitlines()[-1]) == (0, "left: []")
+
+
+def test_a_removal_that_cannot_rename_can_be_killed_at_any_step(root, owner):
+    def reap_in_place():
+        def refuse(*paths):
+            raise OSError(errno.EXDEV, "Invalid cross-device link")
+
+        unpatched.os.rename = refuse
+        reap(root)
+
+    for steps in range(100):
+        dead = owner().end()
+        killed = killed_after(steps, reap_in_place)
+        assert (dead.entry / "OWNER").exists() or not dead.path.exists()
+        if not killed:
+            break
+        reap(root)
+    assert (steps >= 4, dead.entry.exists()) == (True, False)
 
 
 def test_what_has_no_owner_is_skipped_but_our_leftovers_are_reaped(root, owner, tmp_path):

@@ -1,13 +1,28 @@
+import ctypes
 import fcntl
 import json
 import os
 import re
 import shlex
+import socket
 import subprocess
 import uuid
+from contextlib import contextmanager
 
 import pytest
-from litter import NOBODY, in_namespaces, needs_root, python, running
+from litter import (
+    NOBODY,
+    OwningProcess,
+    as_ordinary_user,
+    become_ordinary,
+    in_child,
+    in_namespaces,
+    listed,
+    needs_root,
+    python,
+    reachable_directory,
+    running,
+)
 from suites import PROCSAFE
 
 from pytest_procsafe import expect_could_not_grade
@@ -15,6 +30,9 @@ from pytest_procsafe._cli.main import main
 from pytest_procsafe._files import reaper
 from pytest_procsafe._files.sweep import LooksLikeLitter
 from pytest_procsafe._files.usage import ExpiringAnswer
+
+PR_SET_DUMPABLE = 4
+RELATIVE_NAME = uuid.uuid4().hex  # which no other socket on the host has
 
 
 @pytest.fixture
@@ -63,6 +81,84 @@ def test_it_takes_only_what_passes_every_test(suite, litter, sweep):
     assert json.loads(applied.output)["pid_namespace"] == namespace
     assert before - set(os.listdir(old)) == {"pg-1", ".procsafe-old-0123abcd"}
     assert (old / "other/data/PG_VERSION").exists()
+
+
+def listen(path):
+    server = socket.socket(socket.AF_UNIX)
+    server.bind(str(path))
+    server.listen()
+    return server
+
+
+def listen_by_a_relative_name(litter):
+    os.chdir(litter)
+    return listen(RELATIVE_NAME)
+
+
+def listen_through_a_link(litter):
+    (litter.parent / "link").symlink_to(litter)
+    return listen(litter.parent / "link/agent.sock")
+
+
+def lock_a_file(litter):
+    file = (litter / "PG_VERSION").open("w")
+    fcntl.flock(file, fcntl.LOCK_EX)
+    return file
+
+
+@pytest.mark.parametrize(
+    ("use", "reason"),
+    [
+        (lambda litter: listen(litter / "agent.sock"), "a socket in it is bound: agent.sock"),
+        (listen_by_a_relative_name, f"a socket in it is bound: {RELATIVE_NAME}"),
+        (listen_through_a_link, "a socket in it is bound: agent.sock"),
+        (lock_a_file, "in use by pid {}"),
+    ],
+    ids=["socket", "relative socket", "linked socket", "lock"],
+)
+def test_what_a_process_with_unreadable_descriptors_uses_is_spared(sweep, use, reason):
+    """ssh-agent and gpg-agent hide theirs from their own user, as any process does after setuid."""
+
+    def check(home):
+        litter = home / "old/pg-1"
+        (litter / "data").mkdir(parents=True)
+        (litter / "data/PG_VERSION").touch()
+
+        @contextmanager
+        def agent():
+            ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0)
+            with use(litter):
+                os.chdir("/")
+                yield home
+
+        user = OwningProcess(agent)
+        expected = reason.format(user.pid)
+        try:
+            assert listed(sweep(litter.parent))["pg-1"] == ("spare", expected, False)
+        finally:
+            user.end()
+        assert listed(sweep(litter.parent))["pg-1"].decision == "reap"
+
+    as_ordinary_user(check)
+
+
+@needs_root
+def test_what_another_users_command_line_names_is_spared(sweep):
+    with reachable_directory() as home:
+        litter = home / "pg-1"
+        (litter / "data/PG_VERSION").mkdir(parents=True)
+        for path in (home, litter):
+            os.chown(path, NOBODY, NOBODY)
+
+        def look():
+            become_ordinary()
+            return listed(sweep(home)[:-1])["pg-1"]
+
+        script = f"echo; read line; : --data={litter} --verbose"
+        with running("sh", "-c", script, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+            server.stdout.readline()
+            assert in_child(look) == ("spare", f"in use by pid {server.pid}", False)
+        assert in_child(look).decision == "reap"
 
 
 def test_it_refuses_while_anything_matches_and_names_each(suite, litter, sweep, word):
