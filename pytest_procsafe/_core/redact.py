@@ -77,12 +77,21 @@ def _occurrences(value: str, text: str) -> Iterator[tuple[int, int]]:
 
 def _hide(text: str, spans: Iterable[tuple[int, int]]) -> str:
     """Spans may overlap."""
-    shown, position = [], 0
+    shown: list[str] = []
+    position = 0
     for start, end in sorted(spans):
         if start > position or not shown:
             shown += [text[position:start], HIDDEN]
         position = max(position, end)
     return "".join([*shown, text[position:]])
+
+
+def without_kept_secrets(content: bytes) -> bytes:
+    """For a user's own file, in which nothing is guessed. A binary one keeps its offsets."""
+    is_binary = b"\0" in content
+    for secret in map(os.fsencode, sorted(kept_secrets, key=len, reverse=True)):
+        content = content.replace(secret, b"*" * len(secret) if is_binary else HIDDEN.encode())
+    return content
 
 
 def command_line(argv: Sequence[str], environ: Mapping[str, str] | None = None) -> str:

@@ -35,6 +35,8 @@ _BEFORE_THE_SECRET = {
     r"smbclient|rpcclient": r"(?:-U\0?|--user[=\0])[^%\0]*%",
     r"sqlplus|expdp|impdp": r"\w+/",
 }
+# It would be the end of a longer word, or a user's name, as in `sudo -u mysql`.
+_NO_PROGRAM_AFTER = r"""(?:[\w.-]|-u |-u["'], ["'])\Z"""
 _SSHPASS_VALUES = {"-p", "-P", "-f", "-d"}  # its options that take a value
 _PUBLISHED_PORT = r"[\d.:]{0,32}\d:\d{1,5}"  # docker run --name mongo -p 27017:27017
 
@@ -60,10 +62,12 @@ def in_arguments(argv: Sequence[str]) -> Iterator[tuple[int, int]]:
 def in_text(text: str) -> Iterator[Span]:
     """The secrets of the commands that stand in `text`, as a shell's lines or as Python lists."""
     for programs, before in _BEFORE_THE_SECRET.items():
-        # After -u, as in `sudo -u mysql`, it is a user's name.
-        name = re.compile(rf"""(?<![\w.-])(?<!-u )(?<!-u["'], ["'])({programs})(?:(["'])(?=,)|["']?(?=\s))""")
+        name = re.compile(rf"""({programs})(?:(["'])(?=,)|["']?(?=\s))""")
         position = 0
         while found := name.search(text, position):
+            if re.search(_NO_PROGRAM_AFTER, text[max(found.start() - 6, 0) : found.start()]):
+                position = found.start() + 1
+                continue
             word = re.compile(_LIST_ITEM if found[2] else _SHELL_WORD)
             spans, position = [], found.end()
             while next_word := word.match(text, position):

@@ -1,10 +1,12 @@
 """What a secret looks like in text, whichever program it is meant for.
 
 Each repeat is bounded, or ends the match, so that a search is linear in the length of any text.
-The patterns ignore case, and are compiled on first use, which a clean run never gets to.
+The patterns are for lower case, and are compiled on first use, which a clean run never gets to.
 """
 
 import re
+
+_LOWER_CASE = {code: code + 32 for code in range(ord("A"), ord("Z") + 1)}
 
 _PLAIN_NAME = (
     r"secret|token|passw(?:or)?d|passphrase|credential|authorization|cookie|masterauth"
@@ -43,7 +45,7 @@ _WITHOUT_A_NAME = [
     rf"""(?<![\w-])pwd{_QUOTE}?{_GAP}[:=]{_GAP}(?!["']/){_STRING}""",
 ]
 _WITH_A_NAME = [
-    r"PRIVATE KEY(?: BLOCK)?-----(?:\s|\\n){1,4}(?P<bare>[\w+/=](?:[\w\s+/=:,\\]|-(?!-))*)",
+    r"private key(?: block)?-----(?:\s|\\n){1,4}(?P<bare>[\w+/=](?:[\w\s+/=:,\\]|-(?!-))*)",
     rf"cookie: {{0,3}}(?P<bare>{_COOKIE}(?:; {{0,3}}{_COOKIE})*)",
     # YAML's block of text, and a line of YAML or ini, whose value may hold spaces
     rf"""(?m)^( {{0,64}})[\w.-]{{0,64}}?{_NAME}: [|>][+-]?\r?\n\1 {{1,8}}"""
@@ -69,9 +71,10 @@ _WITH_A_NAME = [
 
 def in_text(text: str) -> list[tuple[int, int]]:
     """Where each secret starts and ends. Of the patterns that find one start, the first counts."""
-    has_name = re.search(SECRET_NAME, text, re.IGNORECASE)
+    text = text.translate(_LOWER_CASE)  # quicker than IGNORECASE, and lower() may change lengths
+    has_name = re.search(SECRET_NAME, text)
     ends: dict[int, int] = {}
     for pattern in _WITHOUT_A_NAME + _WITH_A_NAME if has_name else _WITHOUT_A_NAME:
-        for found in re.finditer(pattern, text, re.IGNORECASE):
+        for found in re.finditer(pattern, text):
             ends.setdefault(*found.span(found.lastgroup or 0))
     return list(ends.items())

@@ -1,5 +1,7 @@
 """The names that we give to our directories, and the patterns that match them."""
 
+import sys
+
 from pytest_procsafe._core.unpatched import os, time
 
 HALF_MADE = ".procsafe-new-"
@@ -19,3 +21,18 @@ def random_name() -> str:
 
 def run_name() -> str:
     return time.strftime("%Y%m%d-%H%M%S-") + random_name()
+
+
+def evidence_home(named: str, project: str) -> str:
+    """`named`, unless a directory on the way to it is another user's: then ours is beside that."""
+    if sys.platform == "win32":
+        return named
+    step = named
+    # The project, and what is above it, has no place beside it that we could call ours.
+    while not os.access(step, os.W_OK) and not f"{project}/".startswith(step.rstrip("/") + "/"):
+        above = os.path.dirname(step)
+        if os.access(step, os.F_OK) and os.access(above, os.W_OK):
+            is_ours = os.stat(step).st_uid == os.geteuid()
+            return named if is_ours else f"{step}-{os.geteuid()}{named[len(step) :]}"
+        step = above
+    return named

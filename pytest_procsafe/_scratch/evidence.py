@@ -8,7 +8,7 @@ import stat
 from contextlib import suppress
 from itertools import count
 
-from pytest_procsafe._core.redact import escape, redact
+from pytest_procsafe._core.redact import escape, redact, without_kept_secrets
 from pytest_procsafe._core.test_ids import parse_id
 from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._files import tree
@@ -85,10 +85,10 @@ class RunDirectory:
             room -= cost
             self._copied += cost
             try:
-                _copy(path, status, target + path[len(source) :])
+                _copy(path, status, target + _masked(path[len(source) :]))
             except OSError as error:
                 failed(path, error)
-        return _listed("too big to keep", too_big[::-1]) + _listed("could not keep", failures)
+        return listed("too big to keep", too_big[::-1]) + listed("could not keep", failures)
 
     def finish(self) -> bool:
         """Record that the run is over, still holding its lock. False if it kept nothing."""
@@ -122,17 +122,21 @@ def _file_name(test: str) -> str:
     return words.encode()[:120].decode(errors="ignore") or "test"
 
 
-def _listed(heading: str, names: list[str]) -> list[str]:
+def listed(heading: str, names: list[str]) -> list[str]:
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return [f"{heading}: {', '.join(names[:_MOST_NAMED])}{more}"] if names else []
+    return [f"{heading}: {_masked(', '.join(names[:_MOST_NAMED]))}{more}"] if names else []
+
+
+def _masked(path: str) -> str:
+    return os.fsdecode(without_kept_secrets(os.fsencode(path)))
 
 
 def _copy(source: str, status: os.stat_result, target: str) -> None:
     make_private(os.path.dirname(target))
     if stat.S_ISLNK(status.st_mode):
-        os.symlink(os.readlink(source), target)
+        os.symlink(_masked(os.readlink(source)), target)
     else:
-        write_file(target, _content(source, status.st_size))
+        write_file(target, without_kept_secrets(_content(source, status.st_size)))
         os.chmod(target, status.st_mode & 0o777)
     os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns), follow_symlinks=False)
 

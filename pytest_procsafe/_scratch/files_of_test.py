@@ -28,6 +28,7 @@ class FilesOfTest:
         self._pid = os.getpid()
         self._made: ScratchDirectory | None = None
         self._scratch: str | None = None
+        self._notes: list[str] = []
 
     def scratch(self) -> str:
         __tracebackhide__ = True
@@ -48,9 +49,12 @@ class FilesOfTest:
     def paths(self) -> list[str | None]:
         return [self._scratch, self.directory]
 
-    def take_over(self, paths: list[str | None]) -> None:
+    def take_over(self, paths: list[str | None], may_have_secrets: bool) -> None:
         """Keep the evidence at the `paths()` of a process that died. Removing is the reaper's."""
         self._scratch, self.directory = paths
+        if may_have_secrets and self._scratch:  # only that process could have masked them
+            self._notes.append(f"its scratch may hold secrets, so it was left in {self._scratch}")
+            self._scratch = None
 
     def _place(self) -> str:
         if self.directory is None or not exists(self.directory):
@@ -72,7 +76,7 @@ class FilesOfTest:
         """Keep what is due and remove the rest. Returns what the user should be told."""
         if self._pid != os.getpid():  # a forked child has run on into pytest's teardown
             return []
-        notes = []
+        notes = self._notes
         try:
             if not passed:
                 notes += self._keep(children)

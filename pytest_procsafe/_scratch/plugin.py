@@ -29,6 +29,7 @@ class _PathsAtWorker(NamedTuple):
 
     test: str
     paths: list[str | None]
+    may_have_secrets: bool
 
 
 class _KeptEvidence(NamedTuple):
@@ -49,7 +50,7 @@ class EvidencePlugin:
 
     def __init__(self, state: RunState) -> None:
         self._state = state
-        self._home = state.settings.artifacts
+        self._home = names.evidence_home(state.settings.artifacts, str(state.config.rootpath))
         self._name: str | None = getattr(state.config, "workerinput", {}).get("procsafe_run")
         self._files: dict[str, FilesOfTest] = {}
         self._not_passing: str | None = None
@@ -79,9 +80,13 @@ class EvidencePlugin:
         self._name = node.workerinput["procsafe_run"] = self._name or names.run_name()
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
-        """A kept test_*.py is no test of the project's."""
-        named_so = re.fullmatch(names.RUN_NAME, collection_path.name)
-        return True if named_so and os.path.realpath(collection_path.parent) == self._home else None
+        """A kept test_*.py is no test of the project's, and another user's cannot even be read."""
+        if re.fullmatch(names.RUN_NAME, collection_path.name):
+            is_in_ours = os.path.realpath(collection_path.parent) == self._home
+            return is_in_ours or os.access(collection_path / "OWNER", os.F_OK) or None
+        less_uid = re.sub(r"-\d+$", "", str(collection_path))
+        leads_there = f"{self._state.settings.artifacts}/".startswith(f"{less_uid}/")
+        return True if leads_there and not os.access(collection_path, os.R_OK) else None
 
     def pytest_procsafe_report_ready(self, report: pytest.TestReport) -> None:
         if report.failed:
@@ -90,13 +95,14 @@ class EvidencePlugin:
             self._end(report.nodeid, passed=self._not_passing != report.nodeid)
             self._not_passing = None
         elif self._state.role is Role.WORKER and (files := self._files.get(report.nodeid)):
-            self._state.add(_PathsAtWorker(report.nodeid, files.paths()))
+            self._state.add(_PathsAtWorker(report.nodeid, files.paths(), _may_have_secrets()))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_handlecrashitem(self, report: pytest.TestReport) -> None:
         """The controller does for the test what its dead worker would have done."""
-        if paths := dict(self._state.notes(_PathsAtWorker)).get(report.nodeid):
-            self.files_of(report.nodeid).take_over(paths)
+        latest = {each.test: each for each in self._state.notes(_PathsAtWorker)}
+        if told := latest.get(report.nodeid):
+            self.files_of(report.nodeid).take_over(told.paths, told.may_have_secrets)
             self._note_failure(report)
             self._end(report.nodeid, passed=False)
 
@@ -139,7 +145,8 @@ class EvidencePlugin:
 
             with suppress(OSError):  # a later run prunes again
                 kept_any = self._run_exists() and self._run.finish()
-                prune(self._home, self._run.path if kept_any else None)
+                said = prune(self._home, self._run.path if kept_any else None)
+                self._state.add(_KeptEvidence(False, said))
 
     def pytest_terminal_summary(
         self, terminalreporter: pytest.TerminalReporter, exitstatus: int
@@ -156,3 +163,10 @@ class EvidencePlugin:
     def pytest_unconfigure(self) -> None:
         if "_run" in vars(self):
             self._run.close()
+
+
+def _may_have_secrets() -> bool:
+    """A test may keep one and die before its next report, so to import `keep_secret` is enough."""
+    from pytest_procsafe._core.redact import kept_secrets
+
+    return bool(kept_secrets) or "pytest_procsafe._keeper.secrets" in sys.modules

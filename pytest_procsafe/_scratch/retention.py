@@ -10,9 +10,12 @@ from pytest_procsafe._files.liveness import DAY, OwnerIsGone, ReapFinding
 from pytest_procsafe._files.names import OURS_IN_EVIDENCE
 from pytest_procsafe._files.owner_file import OwnerRecord
 from pytest_procsafe._files.usage import DirectoryUsage, mount_points
-from pytest_procsafe._scratch.evidence import FINISHED
+from pytest_procsafe._scratch.evidence import FINISHED, listed
 
 MOST_BYTES = 64 * 10**6
+# Someone may be about to open the path that a recent run printed.
+MOST_BYTES_IF_RECENT = 10**9
+_RECENT_SECONDS = 3600
 
 
 class _RunIsOver(OwnerIsGone):
@@ -23,8 +26,8 @@ class _RunIsOver(OwnerIsGone):
         return super().about_owner(owner, descriptor)
 
 
-def prune(home: str, current: str | None = None) -> None:
-    """Remove finished runs, oldest first, until none is past a day and all fit in `MOST_BYTES`.
+def prune(home: str, current: str | None = None) -> list[str]:
+    """Remove finished runs, oldest first, until none is past a day and all fit, and say which.
 
     The newest stays whatever its age and size. `current` counts as finished, and stays too.
     """
@@ -39,12 +42,24 @@ def prune(home: str, current: str | None = None) -> None:
         elif entry.finding.decision == "reap" or entry.directory.path == current:
             runs.append(entry)
     if len(runs) < 2:
-        return
+        return []
     runs.sort(key=lambda entry: entry.created, reverse=True)
     mounted = mount_points()
-    total = 0
+    total, pruned = 0, []
     for entry in runs:
-        if total <= MOST_BYTES:
-            total += tree.size(entry.directory.path, mounted, enough=MOST_BYTES) or 0
-        if entry is not runs[0] and (total > MOST_BYTES or time.time() - entry.created > DAY):
-            reaper.carry_out(entry, rule)
+        path = entry.directory.path
+        room = MOST_BYTES_IF_RECENT if _ended_recently(path) else MOST_BYTES
+        if total <= MOST_BYTES_IF_RECENT:
+            total += tree.size(path, mounted, enough=MOST_BYTES_IF_RECENT) or 0
+        is_due = entry is not runs[0] and (total > room or time.time() - entry.created > DAY)
+        if is_due and reaper.carry_out(entry, rule).finding.decision == "reap":
+            pruned.append(os.path.basename(path))
+    return listed("removed the evidence of earlier runs", pruned)
+
+
+def _ended_recently(run: str) -> bool:
+    """Its directory last changed when it got `FINISHED`, or its last test's evidence."""
+    try:
+        return time.time() - os.lstat(run).st_mtime < _RECENT_SECONDS
+    except FileNotFoundError:
+        return False

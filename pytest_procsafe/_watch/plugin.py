@@ -27,7 +27,8 @@ def watch_files(pytestconfig: pytest.Config) -> Callable[..., Watch]:
     def start(*roots: str | PathLike[str], budget: int = 200_000) -> Watch:
         __tracebackhide__ = True
         require_posix("watch_files")
-        evidence = pytestconfig.stash[RUN].settings.artifacts
+        named = pytestconfig.stash[RUN].settings.artifacts
+        evidence = names.evidence_home(named, str(pytestconfig.rootpath))
         ours = {root.location(): names.OURS_IN_ROOT, evidence: names.OURS_IN_EVIDENCE}
         return Watch(roots, budget, ours)
 

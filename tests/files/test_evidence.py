@@ -5,12 +5,16 @@ from pathlib import Path
 
 import pytest
 from litter import (
+    NOBODY,
     as_ordinary_user,
     in_namespaces,
     kept,
+    needs_root,
     printed_places,
+    python,
+    reachable_directory,
 )
-from suites import XDIST
+from suites import PYTEST, XDIST, Suite
 
 from pytest_procsafe import expect_could_not_grade
 from pytest_procsafe._files.names import run_name
@@ -159,6 +163,25 @@ def test_a_test_that_takes_its_worker_down_keeps_its_evidence(suite):
     assert set(printed_places(result)) == {run / "test_a.py-test_crashes", run}
 
 
+def test_a_dead_workers_secrets_are_not_copied_by_a_controller_that_never_knew_them(suite):
+    suite.write(
+        "test_a.py",
+        """
+        import os
+        from pytest_procsafe import keep_secret
+
+        def test_crashes(scratch):
+            keep_secret("CANARY")
+            (scratch / "log").write_text("CANARY")
+            os._exit(1)
+        """,
+    )
+    result = suite.pytest("-p", "xdist", "-n1")
+    [left] = re.findall(r"may hold secrets, so it was left in (.*)", result.output)
+    assert Path(left, "log").read_text() == "CANARY"
+    assert list(suite.path.rglob("log")) == []
+
+
 def test_an_interrupted_worker_has_its_evidence_named(suite):
     suite.write(
         "test_a.py",
@@ -287,6 +310,61 @@ def test_files_are_kept_as_they_are_as_an_ordinary_user():
         assert os.listdir(home / "root") == []
 
     as_ordinary_user(check)
+
+
+def test_a_kept_secret_is_masked_in_the_copy(suite, workers):
+    suite.write(
+        "test_a.py",
+        """
+        from pytest_procsafe import keep_secret
+
+        def test_a(scratch):
+            secret = "CAN" + "ARY é"
+            (scratch / "config").write_text(f"login {secret}; token=as it is", "utf-8")
+            (scratch / "database").write_text(f"\\0{secret}\\0", "utf-8")
+            (scratch / secret).mkdir()
+            (scratch / secret / "link").symlink_to(f"to {secret}")
+            keep_secret(secret)
+            assert False
+        """,
+    )
+    suite.pytest(*workers)
+    run, files = kept(suite)
+    assert files == {
+        "test_a/scratch/config": "login ***; token=as it is",
+        "test_a/scratch/database": "\0*********\0",
+    }
+    assert os.readlink(run / "test_a.py-test_a/scratch/***/link") == "to ***"
+
+
+@needs_root
+@pytest.mark.parametrize(
+    ("setting", "theirs"),
+    [(".procsafe/artifacts", f".procsafe-{NOBODY}/artifacts"), ("kept", f"kept-{NOBODY}")],
+)
+def test_root_and_a_user_each_keep_their_own_in_one_checkout(setting, theirs):
+    with reachable_directory() as top:
+        suite = Suite(top)
+        suite.write("pytest.ini", f"[pytest]\nprocsafe_artifacts = {setting}\n")
+        suite.write(
+            "test_a.py", "def test_a(scratch): (scratch / 'test_b.py').write_text('1/0'); 1/0"
+        )
+        for path in (top, *top.rglob("*")):
+            os.chown(path, NOBODY, NOBODY)
+        command = [*PYTEST, "-p", "pytest_procsafe", "-p", "no:cacheprovider"]
+        as_user = {"user": NOBODY, "group": NOBODY, "extra_groups": []}
+        try:
+            usable = suite.run(python("import pytest_procsafe, pytest"), **as_user).code == 0
+        except PermissionError:
+            usable = False
+        if not usable:
+            pytest.skip("another user cannot run this Python")
+
+        for home, user in ((setting, {}), (theirs, as_user), (setting, {})):
+            result = suite.run(command, env={"PROCSAFE_ROOT": ""}, **user)
+            place, run = printed_places(result)
+            assert (result.code, run.parent) == (1, suite.path / home)
+            assert (place / "scratch/test_b.py").stat().st_uid == user.get("user", 0)
 
 
 def test_what_is_too_big_is_said_and_costs_no_small_file(suite, workers):

@@ -1,27 +1,46 @@
+import fcntl
+import json
 import os
 import time
+import uuid
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from litter import (
-    DAY,
-    edit_owner,
-    kept,
-)
+from litter import DAY, kept, printed_places
 
-from pytest_procsafe._files.names import run_name
-from pytest_procsafe._scratch import evidence
-from pytest_procsafe._scratch.retention import prune
+HOUR = 3600
 
 
-def finished_run(home, age, megabytes=0):
-    run = evidence.RunDirectory(f"{home}/{run_name()}")
-    with open(f"{run.new_directory('test_a')}/data", "wb") as file:
+@pytest.fixture
+def home(suite):
+    suite.write("test_a.py", "def test_a(): pass")
+    return suite.path / ".procsafe/artifacts"
+
+
+def finished_run(home, age, megabytes=0, took=0):
+    """As version 0.1 left it. The data is sparse."""
+    run = home / f"20260101-120000-{uuid.uuid4().hex[:8]}"
+    (run / "test_a.py-test_a/scratch").mkdir(parents=True)
+    with open(run / "test_a.py-test_a/scratch/data", "wb") as file:
         file.truncate(megabytes * 10**6)
-    run.finish()
-    run.close()
-    edit_owner(Path(run.path), created=time.time() - age)
-    return Path(run.path)
+    ended = time.time() - age
+    record = json.loads(Path(__file__).with_name("OWNER.v1").read_bytes())
+    (run / "OWNER").write_text(json.dumps(record | {"test": None, "created": ended - took}))
+    (run / ".gitignore").write_text("*\n")
+    (run / "FINISHED").touch()
+    os.utime(run, (ended, ended))
+    return run
+
+
+@contextmanager
+def locked(run):
+    descriptor = os.open(run, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def test_runs_are_pruned_but_other_files_stay_and_kept_tests_are_not_collected(suite, workers):
@@ -55,34 +74,65 @@ def test_a_run_that_keeps_nothing_does_not_displace_the_newest(suite):
 @pytest.mark.parametrize(
     ("runs", "staying"),
     [
-        ([(1, 1), (23, 1), (25, 1)], 2),
+        ([(2, 1), (23, 1), (25, 1)], 2),
         ([(100, 1), (200, 1)], 1),
-        ([(1, 30), (2, 30), (3, 30), (4, 0)], 2),
-        ([(1, 500), (2, 0)], 1),
+        ([(2, 30), (3, 30), (4, 30), (5, 0)], 2),
+        ([(2, 5000), (3, 0)], 1),
+        ([(0, 400), (0.1, 400), (0.2, 400)], 2),
     ],
-    ids=["age", "newest is old", "size", "newest is big"],
+    ids=["age", "newest is old", "size", "newest is big", "recent, past 1 GB"],
 )
-def test_retention(tmp_path, runs, staying):
-    newest_first = [finished_run(tmp_path, hours * 3600, megabytes) for hours, megabytes in runs]
-    prune(str(tmp_path))
-    assert set(tmp_path.iterdir()) == set(newest_first[:staying])
+def test_the_oldest_go_and_the_run_says_so(suite, home, runs, staying):
+    newest_first = [finished_run(home, hours * HOUR, megabytes) for hours, megabytes in runs]
+    output = suite.pytest().output
+    assert set(home.iterdir()) == set(newest_first[:staying])
+    names = ", ".join(run.name for run in newest_first[staying:])
+    assert f"procsafe: removed the evidence of earlier runs: {names}\n" in output
 
 
-def test_a_long_run_prunes_neither_itself_nor_a_newer_one(tmp_path):
-    newer, long_run, _ = (finished_run(tmp_path, hours * 3600, 70) for hours in (1, 2, 3))
-    holder = evidence.RunDirectory(str(long_run))
-    holder.open()
-    prune(str(tmp_path), current=str(long_run))
-    holder.close()
-    assert set(tmp_path.iterdir()) == {newer, long_run}
+def test_a_path_that_was_just_printed_outlasts_the_next_run(suite):
+    suite.write(
+        "test_a.py",
+        """
+        def test_a(artifacts):
+            with open(artifacts / "dump", "wb") as file:
+                file.truncate(35 * 10**6)
+            assert False
+        """,
+    )
+    first, second = suite.pytest(), suite.pytest()
+    assert (printed_places(first)[0] / "artifacts/dump").exists()
+    assert "removed" not in second.output
 
 
-def test_only_our_own_unlocked_runs_are_pruned(tmp_path):
-    newest, locked, renamed, unowned, _ = (finished_run(tmp_path, n * DAY) for n in range(2, 7))
-    renamed = renamed.rename(tmp_path / "keep-this")
+def test_a_runs_hour_starts_when_it_ends(suite, home):
+    runs = {finished_run(home, 60, 70), finished_run(home, 60, 70, took=2 * HOUR)}
+    assert suite.pytest().code == 0
+    assert set(home.iterdir()) == runs
+
+
+def test_a_long_run_prunes_neither_itself_nor_a_newer_one(suite, home):
+    newer, _ = finished_run(home, 2 * DAY), finished_run(home, 4 * DAY)
+    suite.write(
+        "test_a.py",
+        """
+        import json, time
+        def test_a(artifacts):
+            (artifacts / "result").touch()
+            file = artifacts.parent.parent / "OWNER"
+            three_days_ago = {"created": time.time() - 3 * 86400}
+            file.write_text(json.dumps(json.loads(file.read_bytes()) | three_days_ago))
+        """,
+    )
+    assert suite.pytest().code == 0
+    [result] = home.glob("*/*/artifacts/result")
+    assert set(home.iterdir()) == {newer, result.parents[2]}
+
+
+def test_only_our_own_unlocked_runs_are_pruned(suite, home):
+    newest, held, renamed, unowned, _ = (finished_run(home, n * DAY) for n in range(2, 7))
+    renamed = renamed.rename(home / "keep-this")
     (unowned / "OWNER").unlink()
-    holder = evidence.RunDirectory(str(locked))
-    holder.open()
-    prune(str(tmp_path))
-    holder.close()
-    assert set(tmp_path.iterdir()) == {newest, locked, renamed, unowned}
+    with locked(held):
+        assert suite.pytest().code == 0
+    assert set(home.iterdir()) == {newest, held, renamed, unowned}
