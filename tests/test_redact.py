@@ -45,6 +45,8 @@ def test_secrets_are_hidden(argv, shown):
         "app --no-auth --port 80",
         "assert token == 'expected'",
         "cache[key] = value",
+        "options.get('key', 'default')",
+        "<key>Label</key>",
     ],
 )
 def test_the_rest_is_left_alone(line):

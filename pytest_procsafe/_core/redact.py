@@ -17,7 +17,7 @@ _ASSIGNMENT = r"(?s)([\w.-]+)=(.*)"
 _SHORTEST_GUESSED_SECRET = 5
 _NOT_SECRET_VARIABLES = {"SSH_AUTH_SOCK", "TOKENIZERS_PARALLELISM"}
 
-# Both are added to by `processes.secrets`.
+# Both are added to by `_keeper.secrets`.
 kept_secrets: set[str] = set()
 filters: list[Callable[[str], str]] = []
 

@@ -18,6 +18,8 @@ _SHORT_NAME = r"(?<![a-z])(?:pass(?:in|out|code)?|key|auth|pw|psk|jwt)(?![a-z])|
 SECRET_NAME = rf"(?:{_PLAIN_NAME}|{_SHORT_NAME})"
 
 _NAME = rf"{SECRET_NAME}[\w.-]{{0,64}}"
+# Where only its place ties a value to a name, a bare `key` or `auth` says too little.
+_SURE_NAME = rf"[\w.-]{{0,64}}?(?:{_PLAIN_NAME}|[-_](?:key|pass|pwd|auth))"
 _GAP = r"[ \t]{0,64}"
 _QUOTE = r"""(?:\\?["'])"""  # escaped, where JSON stands inside a string
 _STRING = (
@@ -55,7 +57,7 @@ _WITH_A_NAME = [
     # name: str = "VALUE"; auth=("me", "VALUE"); setenv("name", "VALUE")
     rf"{_NAME}: (?:str|bytes) = {_STRING}",
     rf"""auth ?= ?\w{{0,32}}\([^,()\n]{{1,256}}, ?{_STRING}""",
-    rf"""\(["'][\w.-]{{0,64}}?{_NAME}["'], ?{_STRING}""",
+    rf"""\(["']{_SURE_NAME}["'], ?{_STRING}""",
     # name=VALUE, name = VALUE, name: VALUE, "name" : VALUE, env["name"] = VALUE, name => VALUE
     rf"{_NAME}(?:(?:{_QUOTE}\]?)?{_GAP}(?:=>|:=|=(?![=>])|:(?=[ \t\"']))|{_QUOTE}{_GAP}:(?!:))"
     rf"{_GAP}{_VALUE}",
@@ -65,7 +67,7 @@ _WITH_A_NAME = [
     rf"""(?<![\w-])--?[\w.-]{{0,64}}?{_NAME}(?:["'],\s{{0,64}}| {{1,8}})(?!-)(?={_VALUE})""",
     rf"\b(?:requirepass|masterauth|rootpw|bindpw)[ \t]{{1,64}}(?!-){_VALUE}",
     r"\b(?:with|encrypted|login) password '(?P<single>[^'\n]*)'",  # SQL
-    rf"<[\w.-]{{0,64}}?{_NAME}>(?P<bare>[^<\n]{{1,4096}})</",
+    rf"<{_SURE_NAME}>(?P<bare>[^<\n]{{1,4096}})</",
 ]
 
 
