@@ -156,9 +156,6 @@ class DirectoryUsage:
                 yield resolved
 
 
-Surroundings = DirectoryUsage  # as the controls still import it
-
-
 def _bound_sockets(pid: int | str) -> dict[str, str]:
     """The path of each Unix socket, by what /proc shows for a descriptor of it."""
     try:
