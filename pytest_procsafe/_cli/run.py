@@ -1,11 +1,18 @@
 """`procsafe run`: any command, under a keeper."""
 
+from __future__ import annotations
+
 import argparse
 import os
+import sys
 from contextlib import ExitStack
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from pytest_procsafe._core.verdict import could_not_grade
+from pytest_procsafe._core.redact import escape
+from pytest_procsafe._core.verdict import could_not_grade, require
+
+if TYPE_CHECKING:
+    from pwd import struct_passwd
 
 _DESCRIPTION = """\
 Run a command under a keeper, which adopts its orphans. However the command
@@ -21,39 +28,91 @@ def add_parser(subcommands: Any) -> None:
     parser = subcommands.add_parser(
         "run",
         help="run a command, then name and stop what it left running",
-        usage="%(prog)s [--timeout S] [--scratch] -- CMD...",
+        usage="%(prog)s [OPTION...] -- CMD...",
         description=_DESCRIPTION,
         epilog=_EXIT_CODES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument(
-        "--timeout", type=seconds, metavar="S", help="stop it all after so many seconds"
+    option = parser.add_argument
+    option("--timeout", type=seconds, metavar="S", help="stop it all after so many seconds")
+    option("--grace", type=grace, metavar="S", help="how long a process may outlast it (0.5)")
+    option(
+        "--may-outlive",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help="a command line that is meant to go on; may be repeated",
     )
-    parser.add_argument(
-        "--scratch", action="store_true", help="give it a TMPDIR that is removed afterwards"
-    )
-    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="CMD", help="with arguments")
+    option("--warn", action="store_true", help="name and stop a leak, but do not fail")
+    option("--scratch", action="store_true", help="give it a TMPDIR, which is removed if it passes")
+    option("--user", help="run it as this user; only root can")
+    option("--report", metavar="FILE", help="write the verdict and the leaks to FILE, as JSON")
+    option("command", nargs=argparse.REMAINDER, metavar="CMD", help="with its arguments")
     parser.set_defaults(handle=handle, refuse=parser.error)
 
 
 def seconds(text: str) -> float:
-    if not float(text) > 0:
+    if not grace(text):
+        raise ValueError(text)
+    return float(text)
+
+
+def grace(text: str) -> float:
+    if not float(text) >= 0:
         raise ValueError(text)
     return float(text)
 
 
 def handle(arguments: argparse.Namespace) -> NoReturn:
     from pytest_procsafe._keeper import launch
+    from pytest_procsafe._keeper.messages import Terms
+    from pytest_procsafe._report import outputs
     from pytest_procsafe._system import subreaper
 
-    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
-    if not command:
+    argv = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    if not argv:
         arguments.refuse("no command was given")
+    report = arguments.report and os.path.abspath(arguments.report)
+    if report:
+        outputs.void_earlier_report(report)
     if reason := subreaper.unavailable():
         could_not_grade(f"procsafe run needs a keeper, but {reason}")
+    account = _account(arguments.user) if arguments.user else None
+    terms = Terms(may_outlive=tuple(arguments.may_outlive), warn=arguments.warn)
+    if arguments.grace is not None:
+        terms = terms._replace(grace=arguments.grace)
     with ExitStack() as scratch:
         if arguments.scratch:
             from pytest_procsafe._scratch.scratch import owned_scratch
 
-            os.environ["TMPDIR"] = str(scratch.enter_context(owned_scratch()))
-        launch.run_command(command, arguments.timeout, scratch)
+            made = owned_scratch(user=account.pw_uid if account else None)
+            os.environ["TMPDIR"] = str(scratch.enter_context(made))
+
+        def finish(returncode: int) -> None:
+            if returncode == 0:
+                scratch.close()
+            elif arguments.scratch:
+                kept = escape(os.environ["TMPDIR"])
+                print(f"procsafe: its TMPDIR is kept until it is reaped: {kept}", file=sys.stderr)
+
+        command = launch.Command(argv, terms, arguments.timeout, report)
+        launch.run_command(command, lambda: _become_user(account), finish)
+
+
+def _account(user: str) -> struct_passwd:
+    import pwd
+
+    try:
+        account = pwd.getpwuid(int(user)) if user.isdecimal() else pwd.getpwnam(user)
+    except (KeyError, OverflowError):
+        could_not_grade(f"--user: there is no user {user!r}")
+    require(os.geteuid() in (0, account.pw_uid), f"--user: only root can become {user!r}")
+    return account
+
+
+def _become_user(account: struct_passwd | None) -> None:
+    if account and account.pw_uid != os.geteuid():
+        os.setgroups([])
+        os.setgid(account.pw_gid)
+        os.setuid(account.pw_uid)
+        os.environ.update(HOME=account.pw_dir, USER=account.pw_name, LOGNAME=account.pw_name)

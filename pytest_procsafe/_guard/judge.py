@@ -14,9 +14,9 @@ from pytest_procsafe._session import private
 from pytest_procsafe._session.plugin import start_grading
 from pytest_procsafe._session.report_data import set_failed
 from pytest_procsafe._session.run_state import RunState
-from pytest_procsafe._system import signals
+from pytest_procsafe._system import multiprocessing, signals
 from pytest_procsafe._system.process import Process
-from pytest_procsafe._tracking import describe, multiprocessing, survivors
+from pytest_procsafe._tracking import describe, survivors
 from pytest_procsafe._tracking.owners import Member, Owner
 from pytest_procsafe._tracking.tracker import Tracker
 
@@ -37,7 +37,7 @@ class Judge:
         run = self._run
         grace = 0 if run.interruption else run.settings.grace
         by_owner: dict[Owner, list[Member]] = defaultdict(list)
-        for member in survivors.after_grace(self._tracker, lambda c: c.owner in owners, grace):
+        for member in survivors.after_grace(self._tracker, owners, grace):
             owner, process = member.claim.owner, member.process
             if process.alive:
                 by_owner[owner].append(member)
@@ -93,18 +93,18 @@ class Judge:
 
     def tell_keeper_of(self, owner: Owner) -> None:
         """Only we know their lines, and only we can call the redaction hooks."""
-        members = survivors.now(self._tracker, lambda claim: claim.owner is owner)
+        members = survivors.now(self._tracker, [owner])
         assert self._run.keeper
         self._run.keeper.send(Known(describe.members(members, self._root), is_reported=False))
 
     def _leaked(self) -> list[Process]:
-        members = survivors.now(self._tracker, lambda claim: claim.owner in self._unstopped)
+        members = survivors.now(self._tracker, self._unstopped)
         return survivors.alive(members)
 
     def stop_leaks(self) -> None:
         if not self._unstopped:
             return
-        multiprocessing.shut_down_pools_of(self._leaked())
+        multiprocessing.take_from_pools(self._leaked())
         if stuck := describe.processes(signals.stop(self._leaked), {}):
             text = leak_text.unstoppable(stuck)
             self._run.add_finding("stopping", Verdict.COULD_NOT_GRADE, text)

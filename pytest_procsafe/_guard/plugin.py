@@ -16,9 +16,9 @@ from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._keeper.messages import Helper, Spared
 from pytest_procsafe._session.plugin import start_grading
 from pytest_procsafe._session.run_state import Role, RunState
-from pytest_procsafe._system import table
+from pytest_procsafe._system import multiprocessing, table
 from pytest_procsafe._system.process import Process
-from pytest_procsafe._tracking import multiprocessing, spawns, survivors
+from pytest_procsafe._tracking import spawns, survivors
 from pytest_procsafe._tracking.owners import Owner
 from pytest_procsafe._tracking.tracker import Tracker
 
@@ -204,7 +204,7 @@ class Guard:
         """A fixture's executor starts its workers in whichever test first uses it."""
         for fixture, executor in self._executors.items():
             workers = multiprocessing.workers_of(executor)
-            for process, claim, _ in self.tracker.members(lambda claim: claim.owner in owners):
+            for process, claim, _ in self.tracker.members(owners):
                 if process.pid in workers and claim.owner is not fixture:
                     self.tracker.transfer(process, fixture)
 

@@ -2,13 +2,15 @@
 
 import atexit
 import logging
-import os
 import threading
+import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import pytest
 
+from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._guard import known_leaks
 from pytest_procsafe._guard.plugin import Guard
@@ -16,7 +18,7 @@ from pytest_procsafe._keeper import channel, launch
 from pytest_procsafe._keeper.messages import Progress, Terms
 from pytest_procsafe._session import private
 from pytest_procsafe._session.run_state import Role, RunState
-from pytest_procsafe._system import subreaper, table, tree
+from pytest_procsafe._system import signals, subreaper, table, tree
 from pytest_procsafe._tracking import marks
 from pytest_procsafe._tracking.tracker import existing_tracker, shared_tracker
 
@@ -47,7 +49,7 @@ def _find_keeper(backend: str) -> str | None:
 def _obstacle_to_forking() -> str | None:
     if not private.started_from_command_line():
         return "pytest was called from a program; start that with `procsafe run`"
-    if len(os.listdir("/proc/self/task")) > 1:
+    if _has_other_threads():
         return "another plugin had started a thread"
     # Older children are those of the program that exec'd us. pytest imports logging before plugins.
     seconds_in_pytest = logging.makeLogRecord({}).relativeCreated / 1000
@@ -55,6 +57,14 @@ def _obstacle_to_forking() -> str | None:
     if any(table.age(child) < seconds_in_pytest for child in children):
         return "another plugin had started a process"
     return None
+
+
+def _has_other_threads() -> bool:
+    """That a fork would lose. OpenBLAS, which numpy loads, ends its own before any fork."""
+    if len(os.listdir("/proc/self/task")) > threading.active_count() == 1:
+        with suppress(OSError), warnings.catch_warnings(action="ignore"):
+            os.waitpid(os.fork() or signals.exit_now(0), 0)
+    return len(os.listdir("/proc/self/task")) > 1
 
 
 class GuardedRun:

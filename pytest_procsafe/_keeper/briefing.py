@@ -11,14 +11,15 @@ from pytest_procsafe._system.process import Identity, Process
 class Briefing:
     """The messages so far, each in its place."""
 
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: Channel, terms: messages.Terms) -> None:
         self.channel = channel
-        self.terms = messages.Terms()
+        self.terms = terms
         self.progress: messages.Progress | None = None  # None unless the runner is pytest
         self.entries: list[Entry] = []  # that came after `progress`
         self.from_workers: list[Entry] = []
         self.workers: list[messages.WorkerStarted] = []
         self.helpers: list[Process] = []
+        self.stop_rules: list[messages.StopRule] = []
         self.spared: set[Identity] = set()
         self.known: dict[Identity, Description] = {}
         self.reported: set[Identity] = set()
@@ -42,6 +43,8 @@ class Briefing:
                 self.spared.add(process)
             case messages.Helper(process):
                 self.helpers.append(process)
+            case messages.StopRule():
+                self.stop_rules.append(message)
             case messages.Known(processes, is_reported):
                 by_identity = {(each.pid, each.start): each for each in processes}
                 self.known |= by_identity

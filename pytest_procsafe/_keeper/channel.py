@@ -6,18 +6,23 @@ Not a pipe, so that no sender ever waits, and a message stays whole whoever is k
 from __future__ import annotations
 
 import mmap
-import tempfile
+import struct
 from contextlib import suppress
 
 from pytest_procsafe._core import transport
 from pytest_procsafe._core.unpatched import fcntl, os
 from pytest_procsafe._keeper.messages import KeeperMessage, Late, Progress
 from pytest_procsafe._report.run_report import Entry, ReportFiles, RunReport
-from pytest_procsafe._system import table, tree
+from pytest_procsafe._system import subreaper, table, tree, waiting
+from pytest_procsafe._system.process import Process
 
 VARIABLE = "PROCSAFE_KEEPER"
-# The file begins with the running test's id, overwritten through memory. A line a message follows.
+# The file begins with what is overwritten through memory: the running test's id, and a table of
+# how the latest orphans ended. The messages follow, one a line.
 _SLOT = 4096
+_EXIT = struct.Struct("iqi")  # pid, start, return code
+_EXITS = 4093
+_MESSAGES = _SLOT + _EXITS * _EXIT.size
 
 
 class Channel:
@@ -28,16 +33,15 @@ class Channel:
         self.address = address  # by which a program that we start can open it
         self._descriptor = descriptor
         self._file = self._file_identity()
-        self._slot = mmap.mmap(descriptor, _SLOT)
-        self._received = _SLOT
+        self._memory = mmap.mmap(descriptor, _MESSAGES)
+        self._received = _MESSAGES
 
     @classmethod
     def create(cls) -> Channel:
-        with tempfile.TemporaryFile() as file:
-            fcntl.fcntl(file, fcntl.F_SETFL, os.O_APPEND)
-            file.write(bytes(_SLOT))
-            file.flush()
-            return cls(os.dup(file.fileno()))
+        descriptor = subreaper.file_in_memory()
+        os.ftruncate(descriptor, _MESSAGES)
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_APPEND)
+        return cls(descriptor)
 
     def leads_to(self, keeper: int) -> None:
         process = table.read(keeper)
@@ -62,10 +66,24 @@ class Channel:
 
     def set_running(self, test: str) -> None:
         text = test.encode(errors="replace")[: _SLOT - 1] + b"\0"
-        self._slot[: len(text)] = text
+        self._memory[: len(text)] = text
 
     def running(self) -> str | None:
-        return self._slot[:].partition(b"\0")[0].decode(errors="replace") or None
+        return self._memory[:_SLOT].partition(b"\0")[0].decode(errors="replace") or None
+
+    def note_exit(self, orphan: Process, returncode: int) -> None:
+        _EXIT.pack_into(self._memory, _place_of(orphan), *orphan.identity, returncode)
+
+    def exit_status(self, orphan: Process) -> int | None:
+        """The return code of one that has ended, if the keeper was the one to reap it."""
+
+        def is_reaped() -> bool:
+            now = tree.look(orphan.pid)
+            return now is None or (now.identity, now.parent) != (orphan.identity, self.keeper)
+
+        waiting.poll(is_reaped, 5)
+        pid, start, returncode = _EXIT.unpack_from(self._memory, _place_of(orphan))
+        return int(returncode) if (pid, start) == orphan.identity else None
 
     def send(self, *messages: KeeperMessage) -> None:
         # A test may have closed our descriptor, and its number may be a file of the test's now.
@@ -92,6 +110,10 @@ class Channel:
         return messages
 
 
+def _place_of(orphan: Process) -> int:
+    return _SLOT + orphan.pid % _EXITS * _EXIT.size
+
+
 # Set in the process that a keeper has forked.
 inherited: Channel | None = None
 
@@ -107,3 +129,9 @@ def nearest() -> Channel | None:
 def nearest_keeper() -> int | None:
     channel = nearest()
     return channel.keeper if channel else None
+
+
+def tell_keeper(message: KeeperMessage) -> None:
+    """If there is one."""
+    if channel := nearest():
+        channel.send(message)

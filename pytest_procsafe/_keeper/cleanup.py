@@ -1,27 +1,48 @@
 """What a keeper does once the runner has gone: it judges what is left, and stops it."""
 
+from collections.abc import Callable
+
 from pytest_procsafe._core import redact
 from pytest_procsafe._core.scope import Scope
-from pytest_procsafe._core.unpatched import os, signal
+from pytest_procsafe._core.unpatched import os, signal, time
 from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._keeper.briefing import Briefing
 from pytest_procsafe._keeper.keeper import Keeper
 from pytest_procsafe._report import leak_text
 from pytest_procsafe._report.leak import Description, Leak, LeakStatus
 from pytest_procsafe._report.run_report import THE_RUN, Entry, Finding
-from pytest_procsafe._system import signals, waiting
+from pytest_procsafe._system import signals, tree, waiting
 from pytest_procsafe._system.process import Process
 from pytest_procsafe._tracking import describe, survivors
 
-# For a resource tracker, or a worker's keeper, to finish its own clean-up.
-_CLEAN_UP_SECONDS = 5.0
+_HELPER_SECONDS = 5.0  # for a resource tracker to finish its own clean-up
+_WORKER_SECONDS = 600.0  # for a worker's keeper, whose own waits are bounded
 
 
-def end_workers(briefing: Briefing) -> None:
+def _wait(keeper: Keeper, find: Callable[[], list[Process]], seconds: float) -> None:
+    waiting.wait_until_none(lambda: [] if keeper.is_hurried() else find(), seconds)
+
+
+def _wait_gone(keeper: Keeper, processes: list[Process], seconds: float) -> None:
+    _wait(keeper, lambda: [*filter(tree.still_alive, processes)], seconds)
+
+
+def end_workers(keeper: Keeper, briefing: Briefing) -> None:
     """Leave each xdist worker to its own keeper, which knows its test and its secrets."""
     for worker in briefing.workers:
         signals.send(worker.front, signal.SIGKILL)
-    waiting.wait_gone([worker.keeper for worker in briefing.workers], _CLEAN_UP_SECONDS)
+    _wait_gone(keeper, [worker.keeper for worker in briefing.workers], _WORKER_SECONDS)
+
+
+def _stop_by_their_rules(keeper: Keeper, briefing: Briefing, left: list[Process]) -> None:
+    """All are asked at once, and each gets its own time."""
+    began, identities = time.monotonic(), {process.identity for process in left}
+    rules = [rule for rule in briefing.stop_rules if rule.leader.identity in identities]
+    asked = [(rule.seconds, signals.ask_to_stop(rule.leader, rule.signal)) for rule in rules]
+    for seconds, processes in sorted(asked):
+        _wait_gone(keeper, processes, began + seconds - time.monotonic())
+        for process in processes:
+            signals.send(process, signal.SIGKILL)
 
 
 def clear_up(keeper: Keeper, briefing: Briefing, cut_short: bool) -> list[Entry]:
@@ -39,12 +60,20 @@ def clear_up(keeper: Keeper, briefing: Briefing, cut_short: bool) -> list[Entry]
     def unreported(processes: list[Process]) -> list[Process]:
         return [each for each in processes if each.identity not in briefing.reported]
 
-    found = waiting.wait_until_none(lambda: unreported(left()), 0 if cut_short else terms.grace)
+    found: list[Process] = []
+
+    def look() -> list[Process]:
+        found[:] = unreported(left())
+        return found
+
+    if look() and not cut_short:
+        _wait(keeper, look, terms.grace)
     described = _describe(found, keeper, briefing)
-    signals.stop(left)
+    _stop_by_their_rules(keeper, briefing, found)
+    signals.stop(left, is_hurried=keeper.is_hurried)
     # A helper ends by itself once the last process that holds its pipe has.
-    waiting.wait_gone(briefing.helpers, _CLEAN_UP_SECONDS)
-    stuck = unreported(signals.stop(lambda: keeper.remaining(is_spared)))
+    _wait_gone(keeper, briefing.helpers, _HELPER_SECONDS)
+    stuck = unreported(signals.stop(lambda: keeper.remaining(is_spared), seconds=0))
 
     entries: list[Entry] = [_leak(described, briefing, cut_short)] if described else []
     if stuck:

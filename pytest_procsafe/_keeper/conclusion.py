@@ -6,21 +6,26 @@ from pytest_procsafe._keeper import cleanup
 from pytest_procsafe._keeper.briefing import Briefing
 from pytest_procsafe._keeper.channel import Channel
 from pytest_procsafe._keeper.keeper import Keeper
+from pytest_procsafe._keeper.messages import Terms
 from pytest_procsafe._report import leak_text
 from pytest_procsafe._report.run_report import THE_RUN, Entry, Finding, ReportFiles, RunReport
 
 
 def of_pytest(keeper: Keeper, channel: Channel) -> int:
     """Returns the exit code, as `of_command` and `of_worker` do."""
-    briefing = Briefing(channel)
+    briefing = Briefing(channel, Terms())
     late = _see_out(keeper, briefing, "pytest")
     return _amend(briefing, late, keeper.returncode or 0).exit_code()
 
 
-def of_command(keeper: Keeper, channel: Channel, timeout: float | None) -> int:
-    briefing = Briefing(channel)
+def of_command(
+    keeper: Keeper, channel: Channel, terms: Terms, timeout: float | None, report: str | None
+) -> int:
+    briefing = Briefing(channel, terms)
     late = _see_out(keeper, briefing, "pytest", timeout)
     returncode = 0 if keeper.timed_out else keeper.returncode or 0
+    if report:
+        _report_on_command(report, late, returncode)
     progress = briefing.progress
     if progress and progress.is_final and 0 <= returncode != progress.report.exit_code():
         # The program called pytest.main(), and has made something else of its result.
@@ -29,8 +34,19 @@ def of_command(keeper: Keeper, channel: Channel, timeout: float | None) -> int:
     return _amend(briefing, late, returncode).exit_code()
 
 
+def _report_on_command(path: str, late: list[Entry], returncode: int) -> None:
+    from pytest_procsafe._report import outputs
+
+    report = RunReport.of(late)
+    report.backend = "keeper"
+    if returncode:
+        verdict = Verdict.FAIL if returncode == 1 else Verdict.COULD_NOT_GRADE
+        report.add(Finding(THE_RUN, verdict, f"the command {leak_text.ending(returncode)}"))
+    outputs.publish(report, ReportFiles(json=path), [])
+
+
 def of_worker(keeper: Keeper, channel: Channel, controller: Channel | None) -> int:
-    briefing = Briefing(channel)
+    briefing = Briefing(channel, Terms())
     late = _see_out(keeper, briefing, "an xdist worker")
     if controller:
         controller.forward(late)
@@ -41,15 +57,18 @@ def _see_out(
     keeper: Keeper, briefing: Briefing, who: str, timeout: float | None = None
 ) -> list[Entry]:
     """Wait for the runner, and clean up after it. Returns what it could not know."""
+    keeper.channel = briefing.channel
     keeper.wait(timeout)
     briefing.catch_up()
-    cleanup.end_workers(briefing)
+    cleanup.end_workers(keeper, briefing)
     briefing.catch_up()
     progress, returncode = briefing.progress, keeper.returncode or 0
     died = _died(briefing, returncode)
     late: list[Entry] = []
     if keeper.timed_out:
         late.append(Finding(THE_RUN, Verdict.COULD_NOT_GRADE, "the command timed out"))
+    elif not keeper.runner:
+        late.append(Finding(THE_RUN, Verdict.COULD_NOT_GRADE, "the keeper was killed"))
     elif died and progress:
         test = briefing.channel.running()
         when = f"while running {test}" if test else "outside any test"

@@ -3,15 +3,14 @@
 from contextlib import suppress
 
 from pytest_procsafe._core.unpatched import os, signal, time
-from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._keeper.keeper import KeeperLink
-from pytest_procsafe._system import signals
+from pytest_procsafe._system import linux, signals
 
 # timeout(1) signals the pid and then the group, and bare pytest would feel that as one signal.
 _SETTLE_SECONDS = 0.02
 
 
-class _Witness:
+class Witness:
     """A process that does nothing but stay in our group, with every signal blocked.
 
     A signal does not say whether it was sent to us or to the group. If the witness got it too,
@@ -25,10 +24,9 @@ class _Witness:
         if self._pid == 0:
             try:
                 # It must hold open no pipe whose end someone waits for.
-                first, second = sorted((questions, answer))
-                os.closerange(0, first)
-                os.closerange(first + 1, second)
-                os.closerange(second + 1, os.sysconf("SC_OPEN_MAX"))
+                for descriptor in {*linux.own_descriptors()} - {questions, answer}:
+                    with suppress(OSError):
+                        os.close(descriptor)
                 while number := os.read(questions, 1):
                     os.write(answer, b"y" if signal.sigtimedwait(number, 0) else b"n")
             finally:
@@ -43,21 +41,22 @@ class _Witness:
 
     def is_listening(self) -> bool:
         """False after, say, STOP to the group and CONT to us alone."""
-        return not os.waitid(
-            os.P_PID, self._pid, os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT
-        )
+        with suppress(ChildProcessError):
+            changes = os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT
+            return not os.waitid(os.P_PID, self._pid, changes)
+        return False
 
     def dismiss(self) -> None:
         signals.signal_child(self._pid, signal.SIGKILL)
-        os.waitpid(self._pid, 0)
+        with suppress(ChildProcessError):
+            os.waitpid(self._pid, 0)
         os.close(self._ask)
         os.close(self._answers)
 
 
-def stand_in(link: KeeperLink) -> int:
-    """Until the keeper has ended. Returns the run's return code. To be called `undisturbed`."""
+def stand_in(link: KeeperLink, witness: Witness) -> int | None:
+    """Until the keeper has ended. Gives the run's return code, or None if the keeper was killed."""
     keeper, requests, result = link
-    witness = _Witness()
     job_control = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
     # These must stop us as they stop the tests, for the shell watches us.
     signal.pthread_sigmask(signal.SIG_UNBLOCK, job_control)
@@ -65,23 +64,28 @@ def stand_in(link: KeeperLink) -> int:
     while True:
         number = signal.sigwait(awaited)
         # After any signal: one that keeps coming, such as our own SIGPIPE, would starve SIGCHLD.
-        ended, status = os.waitpid(keeper, os.WNOHANG)
-        if ended:
+        if keeper in _reap():
             break
         if number == signal.SIGCHLD:
             continue
         time.sleep(_SETTLE_SECONDS)
         if not witness.is_listening():
             witness.dismiss()
-            witness = _Witness()
+            witness = Witness()
         to_group = witness.got(number)
         if to_group:
             signal.sigtimedwait([number], 0)
         with suppress(BrokenPipeError):
             os.write(requests, bytes([number, to_group]))
     witness.dismiss()
-    if returncode := os.read(result, 16):
-        return int(returncode)
-    with suppress(OSError):
-        os.write(2, b"procsafe: could-not-grade: the keeper died; processes may be left running\n")
-    return os.waitstatus_to_exitcode(status) or Verdict.COULD_NOT_GRADE.exit_code
+    returncode = os.read(result, 16)
+    return int(returncode) if returncode else None
+
+
+def _reap() -> list[int]:
+    """Also orphans: we adopt them, to be able to stand in for a keeper that is killed."""
+    ended = []
+    with suppress(ChildProcessError):
+        while pid := os.waitpid(-1, os.WNOHANG)[0]:
+            ended.append(pid)
+    return ended

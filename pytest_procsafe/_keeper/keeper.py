@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple, NoReturn
 
 from pytest_procsafe._core.unpatched import os, signal, time
+from pytest_procsafe._keeper.channel import Channel
 from pytest_procsafe._system import signals, subreaper, tree
 from pytest_procsafe._system.process import Process
 
@@ -22,51 +23,64 @@ from pytest_procsafe._system.process import Process
 class Keeper:
     """Reaps whatever ends below it, passes signals on to the runner, and lists what is left."""
 
-    def __init__(self, runner: int, group: int, requests: int) -> None:
+    def __init__(self, runner: int, group: int, requests: int | None) -> None:
         self.runner = runner
-        self._group = group
-        self._requests = requests
         self.returncode: int | None = None
         self.timed_out = False
+        self.channel: Channel | None = None  # where to note how each orphan ended
+        self.strangers: Callable[[Process], bool] = lambda _: False
+        self._group = group
+        self._requests = [] if requests is None else [requests]
+        self._interrupts = 0
+        self._woken: int | None = None
 
     def _reap(self) -> bool:
         """Whether any child is left."""
         try:
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == self.runner and self.returncode is None:
-                    self.returncode = os.waitstatus_to_exitcode(ended[1])
+            while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                returncode = ended.si_status * (1 if ended.si_code == os.CLD_EXITED else -1)
+                if ended.si_pid == self.runner and self.returncode is None:
+                    self.returncode = returncode
+                elif self.channel and (orphan := tree.look(ended.si_pid)):
+                    self.channel.note_exit(orphan, returncode)
+                os.waitpid(ended.si_pid, 0)
         except ChildProcessError:
             return False
         return True
 
     def wait(self, timeout: float | None) -> None:
         """Until the runner ends, passing on the signals that are asked for."""
-        woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
+        if self._woken is None:
+            self._woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+            signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+            signal.signal(signal.SIGCHLD, lambda *_: None)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
         deadline = None if timeout is None else time.monotonic() + timeout
-        requests = self._requests
-        watched = [woken, requests]
+        self.timed_out = False
         while self._reap() and self.returncode is None:
             left = None if deadline is None else deadline - time.monotonic()
             if left is not None and left <= 0:
                 self.timed_out = True
                 return
-            ready = tree.readable(watched, left)
-            if woken in ready:
-                os.read(woken, 4096)
-            if requests in ready and not self._serve(os.read(requests, 2)):
-                watched.remove(requests)
+            if self._woken in tree.readable([self._woken, *self._requests], left):
+                os.read(self._woken, 4096)
+            self._serve()
 
-    def _serve(self, request: bytes) -> bool:
-        if not request:  # the front was killed, and so would the runner have been
-            signals.signal_child(self.runner, signal.SIGKILL)
-            return False
-        number, went_to_group = request
-        if not went_to_group or os.getpgid(self.runner) != self._group:
-            signals.signal_child(self.runner, number)
-        return True
+    def _serve(self) -> None:
+        while self._requests and tree.readable(self._requests, 0):
+            if not (request := os.read(self._requests[0], 2)):
+                self._requests.clear()  # the front was killed, and so would the runner have been
+            number, went_to_group = request or (signal.SIGKILL, False)
+            is_running = self.returncode is None
+            if number == signal.SIGINT:
+                self._interrupts += 1 if is_running else 2
+            if is_running and (not went_to_group or os.getpgid(self.runner) != self._group):
+                signals.signal_child(self.runner, number)
+
+    def is_hurried(self) -> bool:
+        """By a second Ctrl-C, or by one that came when only our cleaning up was left."""
+        self._serve()
+        return self._interrupts > 1
 
     def remaining(self, skip: Callable[[Process], bool] = lambda _: False) -> list[Process]:
         """The live processes below us, less the branches that `skip` picks."""
@@ -77,7 +91,7 @@ class Keeper:
             found = [
                 process
                 for root in filter(None, map(tree.look, listed))
-                if not skip(root)
+                if not skip(root) and not self.strangers(root)
                 for process in tree.walk(root, children, skip)
                 if process.alive
             ]
@@ -112,37 +126,56 @@ def undisturbed() -> Iterator[None]:
 def fork_keeper(keep: Callable[[Keeper], bytes]) -> KeeperLink | None:
     """Fork a keeper, which forks a runner and calls `keep`. In the runner, this returns None.
 
-    To be called `undisturbed`.
+    To be called `undisturbed`. An OSError from either fork is raised in the caller.
     """
     requests, send_request = os.pipe()
     result, send_result = os.pipe()
-    if keeper := os.fork():
-        os.close(requests)
-        os.close(send_result)
+    try:
+        keeper = os.fork()
+    except OSError:
+        _close(requests, send_request, result, send_result)
+        raise
+    if keeper:
+        _close(requests, send_result)
+        if error := int.from_bytes(os.read(result, 1)):
+            _close(send_request, result)
+            os.waitpid(keeper, 0)
+            raise OSError(error, os.strerror(error))
         return KeeperLink(keeper, send_request, result)
-    os.close(send_request)
-    os.close(result)
-    subreaper.become_one()
-    group = os.getpgrp()
-    held, release = os.pipe()
-    if runner := os.fork():
+    try:
+        _close(send_request, result)
+        subreaper.become_one()
+        group = os.getpgrp()
+        held, release = os.pipe()
+        runner = os.fork()
+    except OSError as error:
+        os.write(send_result, bytes([error.errno or 1]))
+        signals.exit_now(1)
+    if runner:
         _keep(Keeper(runner, group, requests), release, send_result, keep)
-    for descriptor in (requests, send_result, release):
-        os.close(descriptor)
-    subreaper.die_with_parent()
+    _close(requests, send_result, release)
     os.read(held, 1)  # start nothing while a KILL to the group could still take the keeper
     os.close(held)
     return None
+
+
+def _close(*descriptors: int) -> None:
+    for descriptor in descriptors:
+        os.close(descriptor)
 
 
 def _keep(keeper: Keeper, release: int, result: int, keep: Callable[[Keeper], bytes]) -> NoReturn:
     try:
         gc.freeze()  # or each collection would copy the heap that we share with the runner
         os.setsid()  # a group of its own is not enough: Ctrl-Z would hang a session leader
+        # So that whoever kills pytest, Python or procsafe by name leaves us to clean up.
+        subreaper.rename("keeper", f"keeper of pid {keeper.runner}")
         # These went to the group, perhaps before the runner was in it. If not, the two merge.
         for number in signal.sigpending() - {signal.SIGCHLD}:
             signals.signal_child(keeper.runner, number)
         os.close(release)
+        with suppress(BrokenPipeError):
+            os.write(result, b"\0")  # no error
         answer = keep(keeper)
         with suppress(BrokenPipeError):
             os.write(result, answer)

@@ -4,35 +4,64 @@ import shlex
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from pytest_procsafe._core.unpatched import os, signal
 from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._keeper import channel, front
 from pytest_procsafe._keeper.channel import Channel
 from pytest_procsafe._keeper.keeper import Keeper, fork_keeper, undisturbed
-from pytest_procsafe._keeper.messages import WorkerStarted
-from pytest_procsafe._system import signals, table, tree
+from pytest_procsafe._keeper.messages import Terms, WorkerStarted
+from pytest_procsafe._system import signals, subreaper, table, tree
+from pytest_procsafe._tracking import marks
 
 
-def _split(conclude: Callable[[Keeper, Channel], int], resources: ExitStack) -> Channel:
-    """Become a front, a keeper and a runner, and return in the runner.
+class Command(NamedTuple):
+    """What `procsafe run` is asked to do."""
 
-    `resources` are closed when the keeper has concluded. Each `conclude` imports what it needs
-    only in the keeper, so that the runner need not wait for that.
+    argv: Sequence[str]
+    terms: Terms
+    timeout: float | None
+    report: str | None
+
+
+def _split(
+    conclude: Callable[[Keeper, Channel], int], finish: Callable[[int], None] = lambda _: None
+) -> Channel:
+    """Become a front, a keeper and a runner. This returns only in the runner.
+
+    Each `conclude` imports what it needs only in the keeper, so that the runner need not wait.
     """
     for stream in (sys.stdout, sys.stderr):
         if stream:
             stream.flush()
     made = Channel.create()
-    with undisturbed():
-        if link := fork_keeper(lambda keeper: b"%d" % conclude(keeper, made)):
-            with resources:
-                returncode = front.stand_in(link)
+    is_alone = not tree.children_reader()(os.getpid())
+    with undisturbed(), ExitStack() as if_it_fails:
+        witness = front.Witness()
+        if_it_fails.callback(witness.dismiss)
+        if_it_fails.callback(subreaper.become_one, subreaper.adopts_orphans())
+        subreaper.become_one()
+        link = fork_keeper(lambda keeper: b"%d" % conclude(keeper, made))
+        if_it_fails.pop_all()
+        if link:
+            returncode = front.stand_in(link, witness)
+            if returncode is None:
+                returncode = conclude(_stand_in_keeper(is_alone), made)
+            finish(returncode)
             signals.exit_as(returncode)
     made.leads_to(os.getppid())
     channel.inherited = made
     return made
+
+
+def _stand_in_keeper(is_alone: bool) -> Keeper:
+    """The keeper was killed, and all that was below it is the front's now."""
+    keeper = Keeper(runner=0, group=0, requests=None)
+    keeper.returncode = -signal.SIGKILL
+    if not is_alone:  # whoever exec'd us had children, and we have adopted their orphans too
+        keeper.strangers = lambda process: marks.of(process.pid) in (marks.own(), marks.UNMARKED)
+    return keeper
 
 
 def go_under_keeper() -> None:
@@ -41,16 +70,22 @@ def go_under_keeper() -> None:
 
         return conclusion.of_pytest(keeper, to_keeper)
 
-    _split(conclude, ExitStack())
+    _split(conclude)
 
 
-def run_command(argv: Sequence[str], timeout: float | None, resources: ExitStack) -> NoReturn:
+def run_command(
+    command: Command, prepare: Callable[[], None], finish: Callable[[int], None]
+) -> NoReturn:
+    """The runner calls `prepare` before the command, and the front `finish` with its result."""
+
     def conclude(keeper: Keeper, to_keeper: Channel) -> int:
         from pytest_procsafe._keeper import conclusion
 
-        return conclusion.of_command(keeper, to_keeper, timeout)
+        return conclusion.of_command(keeper, to_keeper, *command[1:])
 
-    _become(argv, _split(conclude, resources))
+    to_keeper = _split(conclude, finish)
+    prepare()
+    _become(command.argv, to_keeper)
 
 
 def _become(argv: Sequence[str], to_keeper: Channel) -> NoReturn:
@@ -93,7 +128,7 @@ def run_worker() -> NoReturn:
         return conclusion.of_worker(keeper, to_keeper, controller)
 
     its_front = tree.look(os.getpid())
-    to_keeper = _split(conclude, ExitStack())
+    to_keeper = _split(conclude)
     its_keeper = tree.look(to_keeper.keeper)
     if controller and its_front and its_keeper:
         controller.send(WorkerStarted(its_front, its_keeper))

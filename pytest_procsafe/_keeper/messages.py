@@ -38,6 +38,14 @@ class Helper(NamedTuple):
     process: Process
 
 
+class StopRule(NamedTuple):
+    """How a child of a `Procs` wants to be stopped, should the run be cancelled."""
+
+    leader: Process
+    signal: int
+    seconds: float
+
+
 class Known(NamedTuple):
     """Processes as only the runner can describe them."""
 
@@ -56,4 +64,6 @@ class Late(NamedTuple):
     entries: list[Entry]
 
 
-KeeperMessage = Entry | Terms | Progress | Secret | Spared | Helper | Known | WorkerStarted | Late
+KeeperMessage = (
+    Entry | Terms | Progress | Secret | Spared | Helper | StopRule | Known | WorkerStarted | Late
+)

@@ -13,7 +13,7 @@ def keep_secret(value: str | bytes) -> None:
     secret = os.fsdecode(value)
     if secret and secret not in redact.kept_secrets:
         redact.kept_secrets.add(secret)
-        _tell_keeper(Secret(secret))
+        channel.tell_keeper(Secret(secret))
 
 
 def add_filter(hook: Callable[..., object]) -> None:
@@ -24,9 +24,4 @@ def add_filter(hook: Callable[..., object]) -> None:
         return text if result is None else str(result)
 
     redact.filters.append(apply)
-    _tell_keeper(Secret(None))
-
-
-def _tell_keeper(secret: Secret) -> None:
-    if keeper := channel.nearest():
-        keeper.send(secret)
+    channel.tell_keeper(Secret(None))

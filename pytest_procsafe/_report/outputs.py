@@ -54,6 +54,12 @@ def _say(text: str) -> None:
 JSON_FORMAT = 1
 
 
+def void_earlier_report(path: str) -> None:
+    """So that a run which dies leaves no result of the one before."""
+    unfinished = Finding(THE_RUN, Verdict.COULD_NOT_GRADE, "the run did not finish")
+    write_json(path, RunReport.of([unfinished]))
+
+
 def write_json(path: str, report: RunReport) -> None:
     """The file is replaced whole, so a reader never sees half of one."""
     path = os.path.realpath(path)

@@ -14,7 +14,6 @@ from pytest_procsafe._core import unpatched
 from pytest_procsafe._core.verdict import CouldNotGrade, Verdict
 from pytest_procsafe._report.leak import Leak
 from pytest_procsafe._report.run_report import (
-    THE_RUN,
     Entry,
     Finding,
     ReportFiles,
@@ -108,8 +107,7 @@ def _void_earlier_report(path: str | None) -> None:
     if path:
         from pytest_procsafe._report import outputs
 
-        unfinished = Finding(THE_RUN, Verdict.COULD_NOT_GRADE, "the run did not finish")
         try:
-            outputs.write_json(path, RunReport.of([unfinished]))
+            outputs.void_earlier_report(path)
         except OSError as error:
             raise pytest.UsageError(f"--procsafe-report: {error}") from None

@@ -3,7 +3,8 @@
 from contextlib import suppress
 from functools import cache
 
-from pytest_procsafe._core.unpatched import os, subprocess, time
+from pytest_procsafe._core import unpatched
+from pytest_procsafe._core.unpatched import os, time
 from pytest_procsafe._system.process import Process
 
 GONE = (FileNotFoundError, ProcessLookupError)
@@ -114,10 +115,17 @@ def _strings(pid: int, name: str) -> list[str]:
     return []
 
 
+def _stat_fields(pid: int) -> list[bytes]:
+    """Those after the name."""
+    return read_bytes(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+
+
 def _really_has_none(pid: int, name: str) -> bool:
     """Arguments and environment also read as empty in the middle of an exec."""
-    fields = read_bytes(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    fields = _stat_fields(pid)
     has_memory, is_loaded = fields[20] != b"0", fields[23] != b"0"
+    if not is_loaded and _stat_fields(os.getpid())[23] == b"0":
+        return True  # gVisor says that of every process
     start, end = fields[45:47] if name == "cmdline" else fields[47:49]
     return not has_memory or (is_loaded and start == end)
 
@@ -130,8 +138,34 @@ def environ(pid: int) -> dict[str, str]:
     return dict(entry.partition("=")[::2] for entry in _strings(pid, "environ"))
 
 
+def ignores(pid: int, number: int) -> bool:
+    with suppress(*GONE, PermissionError):
+        return bool(int(_stat_fields(pid)[30]) >> number - 1 & 1)
+    return False
+
+
+def working_directory(pid: int) -> str | None:
+    with suppress(OSError):
+        return os.readlink(f"/proc/{pid}/cwd")
+    return None
+
+
+def now() -> float:
+    """On the clock of `Process.start`."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME) * os.sysconf("SC_CLK_TCK")
+
+
 def age(process: Process) -> float:
-    return time.clock_gettime(time.CLOCK_BOOTTIME) - process.start / os.sysconf("SC_CLK_TCK")
+    return (now() - process.start) / os.sysconf("SC_CLK_TCK")
+
+
+def own_arguments() -> range:
+    """The addresses from which /proc reads this process's command line."""
+    return range(*map(int, _stat_fields(os.getpid())[45:47]))
+
+
+def own_descriptors() -> list[int]:
+    return [int(name) for name in os.listdir("/proc/self/fd")]
 
 
 def _open_files(pid: int) -> set[str]:
@@ -146,7 +180,7 @@ def _open_files(pid: int) -> set[str]:
         owner = os.stat(f"/proc/{pid}/fd")
         if os.geteuid() != 0 or owner.st_uid == 0:
             raise
-        asked = subprocess.run(
+        asked = unpatched.subprocess.run(
             ["readlink", *links], user=owner.st_uid, group=owner.st_gid, capture_output=True
         )
         return set(os.fsdecode(asked.stdout).splitlines())

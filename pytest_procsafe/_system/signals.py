@@ -6,10 +6,12 @@ from contextlib import suppress
 from typing import NoReturn
 
 from pytest_procsafe._core.unpatched import os, resource, signal, time
-from pytest_procsafe._system import tree, waiting
+from pytest_procsafe._system import multiprocessing, table, tree, waiting
 from pytest_procsafe._system.process import Identity, Process
 
-TERM_SECONDS = 0.2
+HANDLER_SECONDS = 5.0  # for one that handles TERM to finish
+_TERM_SECONDS = 0.2  # for any other
+_SHELLS = {"sh", "ash", "bash", "dash", "ksh", "zsh"}
 # How long one that was sent KILL may take, say to unmap much memory, before we give it up.
 KILL_SECONDS = 2.0
 _LONGEST_CHASE_SECONDS = 10.0
@@ -58,32 +60,97 @@ def _sent_by_pidfd(pidfd: int, number: int) -> bool:
     return True
 
 
-def stop(find: Callable[[], list[Process]]) -> list[Process]:
-    """Stop what `find` gives until it gives nothing. Returns what we could not stop."""
+def ask_to_stop(leader: Process, number: int) -> list[Process]:
+    """Signal it, and if it is a shell, also what it runs. Returns those to wait for."""
+    asked = [leader] if tree.still_alive(leader) else []
+    children = tree.children_reader()
+    for process in asked:  # it grows meanwhile
+        if os.path.basename("".join(table.argv(process.pid)[:1])) in _SHELLS:
+            below = filter(None, map(tree.look, children(process.pid)))
+            asked += [each for each in below if each.parent == process.pid]
+    return [process for process in asked if send(process, number, signal.SIGCONT)]
+
+
+def stop(
+    find: Callable[[], list[Process]],
+    seconds: float = HANDLER_SECONDS,
+    is_hurried: Callable[[], bool] = lambda: False,
+) -> list[Process]:
+    """Stop what `find` gives, parents first, until it gives nothing. Returns what would not stop.
+
+    A process that handles TERM has `seconds` to finish, and so has all that is below it.
+    """
     found = find()
     if not found:
         return []
-    untouchable = _untouchable()
-    refused: set[Identity] = set()
+    stopping = _Stopping(find, found)
+    try:
+        stopping.ask(seconds, is_hurried)
+    except KeyboardInterrupt:
+        stopping.kill(spare_trackers=False)
+        raise
+    if stopping.trackers:
+        stopping.kill(spare_trackers=True)
+        waiting.wait_until_none(lambda: [] if is_hurried() else stopping.left(), HANDLER_SECONDS)
+    stopping.kill(spare_trackers=False)
+    return find() if stopping.found or stopping.refused else []
 
-    def signal_all(processes: list[Process], *numbers: int) -> list[Process]:
+
+class _Stopping:
+    """The state of one `stop`."""
+
+    def __init__(self, find: Callable[[], list[Process]], found: list[Process]) -> None:
+        self.found = found
+        self.refused: set[Identity] = set()
+        self._find = find
+        self._untouchable = _untouchable()
+        self._listening = {
+            each.identity for each in found if not table.ignores(each.pid, signal.SIGTERM)
+        }
+        # They end by themselves when the others have, and must, or shared memory stays behind.
+        self.trackers = {
+            each.identity for each in found if multiprocessing.is_resource_tracker(each.pid)
+        }
+
+    def left(self) -> list[Process]:
+        self.found = [each for each in self._find() if each.identity not in self.refused]
+        return self.found
+
+    def _others(self, processes: list[Process]) -> list[Process]:
+        return [each for each in processes if each.identity not in self.trackers]
+
+    def _signal(self, processes: list[Process], *numbers: int) -> list[Process]:
         for process in processes:
-            if process.identity not in refused and not _send(process, numbers, untouchable):
-                refused.add(process.identity)
-        return [process for process in processes if process.identity not in refused]
+            if not _send(process, numbers, self._untouchable):
+                self.refused.add(process.identity)
+        return [process for process in processes if process.identity not in self.refused]
 
-    # CONT, or a stopped process would never see the TERM.
-    signal_all(found, signal.SIGTERM, signal.SIGCONT)
-    found = waiting.wait_until_none(
-        lambda: [process for process in find() if process.identity not in refused], TERM_SECONDS
-    )
-    deadline = time.monotonic() + _LONGEST_CHASE_SECONDS
-    while found and time.monotonic() < deadline:
-        killed = signal_all(found, signal.SIGKILL)
-        if not waiting.wait_gone(killed, KILL_SECONDS):
-            refused.update(process.identity for process in killed if tree.still_alive(process))
-        found = [process for process in find() if process.identity not in refused]
-    return find() if found or refused else []
+    def ask(self, seconds: float, is_hurried: Callable[[], bool]) -> None:
+        began = time.monotonic()
+        # CONT, or a stopped process would never see the TERM.
+        self._signal(self._others(self.found), signal.SIGTERM, signal.SIGCONT)
+
+        def finishing() -> list[Process]:
+            left = self._others(self.left())
+            if time.monotonic() - began < _TERM_SECONDS:
+                return left
+            busy: dict[int, Process] = {}
+            for each in left:
+                if each.identity in self._listening or each.parent in busy:
+                    busy[each.pid] = each
+            self._signal([each for each in left if each.pid not in busy], signal.SIGKILL)
+            return [] if is_hurried() else [*busy.values()]
+
+        waiting.wait_until_none(finishing, max(seconds, _TERM_SECONDS))
+
+    def kill(self, spare_trackers: bool) -> None:
+        deadline = time.monotonic() + _LONGEST_CHASE_SECONDS
+        while doomed := self._others(self.found) if spare_trackers else self.found:
+            killed = self._signal(doomed, signal.SIGKILL)
+            if not waiting.wait_gone(killed, KILL_SECONDS):
+                self.refused.update(each.identity for each in killed if tree.still_alive(each))
+            if not self.left() or time.monotonic() > deadline:
+                return
 
 
 def signal_child(pid: int, number: int) -> None:

@@ -1,13 +1,14 @@
-"""Linux's prctl calls that a keeper needs."""
+"""The calls into Linux's C library that a keeper needs."""
 
 import sys
 
-from pytest_procsafe._core.unpatched import os, signal
-from pytest_procsafe._system import table
+from pytest_procsafe._core.unpatched import os
+from pytest_procsafe._system import linux, table
 
-_SET_PDEATHSIG = 1
+_SET_NAME = 15
 _SET_CHILD_SUBREAPER = 36
 _GET_CHILD_SUBREAPER = 37
+_CLOSE_ON_EXEC = 1
 
 
 def _prctl(option: int, argument: int) -> None:
@@ -31,12 +32,29 @@ def adopts_orphans() -> bool:
     return os.getpid() == 1 or (not unavailable() and _is_one())
 
 
-def become_one() -> None:
-    _prctl(_SET_CHILD_SUBREAPER, 1)
+def become_one(is_one: bool = True) -> None:
+    _prctl(_SET_CHILD_SUBREAPER, is_one)
 
 
-def die_with_parent() -> None:
-    _prctl(_SET_PDEATHSIG, signal.SIGKILL)
+def rename(name: str, command_line: str) -> None:
+    """As `ps`, `pkill` and `killall` see this process."""
+    import ctypes
+
+    buffer = ctypes.create_string_buffer(name.encode())
+    _prctl(_SET_NAME, ctypes.addressof(buffer))
+    if place := linux.own_arguments():
+        text = command_line.encode()[: len(place) - 1].ljust(len(place), b"\0")
+        ctypes.memmove(place.start, text, len(place))
+
+
+def file_in_memory() -> int:
+    """A descriptor. Not every build of Python has `os.memfd_create`."""
+    import ctypes
+
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"procsafe", _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 def unavailable() -> str | None:

@@ -11,12 +11,15 @@ age = _system.age
 argv = _system.argv
 census = _system.census
 environ = _system.environ
+ignores = _system.ignores
 keep_last_pid_at_hand = _system.keep_last_pid_at_hand
 last_pid = _system.last_pid
 listening_ports = _system.listening_ports
 lists_children = _system.lists_children
+now = _system.now
 read = _system.read
 unusable = _system.unusable
+working_directory = _system.working_directory
 
 
 def pids() -> list[int]:

@@ -1,5 +1,6 @@
 """Turns processes into plain, redacted data that can be shown, stored and sent between runs."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
@@ -28,7 +29,6 @@ def processes(
 ) -> list[Description]:
     """`found` has parents first. Paths are given from `root`."""
     described: list[Description] = []
-    our_argv = table.argv(os.getpid())
     depths: dict[int, int] = {}
     for process in found:
         claim = claims.get(process.pid)
@@ -44,7 +44,7 @@ def processes(
                 state=process.state,
                 age=table.age(process) if process.start else None,
                 ports=_ports(process) if shown else [],
-                fork=table.argv(process.pid) == our_argv,
+                fork=table.argv(process.pid) == sys.orig_argv,
                 orphan=bool(claim and claim.orphan),
                 guessed=bool(claim and claim.guessed),
                 started_at=_place(site, root) if site else None,

@@ -14,11 +14,22 @@ from pytest_procsafe._system import linux, table
 
 RLIMIT_LOCKS = 10
 VARIABLE = "PROCSAFE_MARKS"
-UNMARKED = -1  # RLIM_INFINITY
+UNMARKED: int = getattr(resource, "RLIM_INFINITY", -1)
 # The same in every run, so that the keepers of xdist's controller and `procsafe run` honour it.
 MAY_OUTLIVE = 2**62 - 1
 
-in_limit = sys.platform == "linux" and resource.getrlimit(RLIMIT_LOCKS)[1] == UNMARKED
+
+def _limit_carries_marks() -> bool:
+    """By trying: prlimit may be refused, the hard limit may be set, or a mark may not fit."""
+    try:
+        before = resource.prlimit(os.getpid(), RLIMIT_LOCKS, (MAY_OUTLIVE - 1, UNMARKED))
+    except (OSError, ValueError, OverflowError):
+        return False
+    tried = resource.prlimit(os.getpid(), RLIMIT_LOCKS, before)[0]
+    return tried == MAY_OUTLIVE - 1 and before[1] == UNMARKED
+
+
+in_limit = sys.platform == "linux" and _limit_carries_marks()
 
 
 def random_base() -> int:

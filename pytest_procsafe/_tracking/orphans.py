@@ -1,6 +1,7 @@
 """Tells whether a process was adopted. The kernel keeps no record of that, so we need evidence."""
 
 import sys
+from subprocess import Popen
 
 from pytest_procsafe._core.unpatched import os, subprocess
 from pytest_procsafe._core.verdict import could_not_grade
@@ -30,7 +31,7 @@ def is_orphan(process: ProcessLike) -> bool:
     above = tree.ancestors()
     if found.parent == os.getpid() and not subreaper.adopts_orphans():
         return False
-    if isinstance(process, subprocess.Popen) or _leads_own_tree(found):
+    if isinstance(process, Popen) or _leads_own_tree(found):
         return False  # we are its spawner
     if _left_its_spawners_session(found):
         return True

@@ -1,9 +1,10 @@
 """Turns whatever users have for a process into a verified one."""
 
+import subprocess
 import sys
 from typing import Protocol
 
-from pytest_procsafe._core.unpatched import os, subprocess
+from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._core.verdict import could_not_grade
 from pytest_procsafe._system import table, tree
 from pytest_procsafe._system.process import Process

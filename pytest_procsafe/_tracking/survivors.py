@@ -2,19 +2,17 @@
 
 import gc
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from pytest_procsafe._core.scope import Scope
 from pytest_procsafe._system import table, waiting
 from pytest_procsafe._system.process import Process
 from pytest_procsafe._tracking import marks
-from pytest_procsafe._tracking.owners import Claim, Member
-from pytest_procsafe._tracking.tracker import Tracker
+from pytest_procsafe._tracking.owners import Member
+from pytest_procsafe._tracking.tracker import Tracker, Wanted
 
 _MOMENT_SECONDS = 0.02
-
-Wanted = Callable[[Claim], bool]
 
 
 def is_spared(process: Process, globs: Iterable[str]) -> bool:

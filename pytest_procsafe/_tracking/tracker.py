@@ -1,20 +1,25 @@
 """Settles which owner each tree of processes belongs to. It only looks and marks."""
 
 import enum
-from collections.abc import Callable, Iterable
-from threading import RLock, Thread
+from collections.abc import Callable, Collection
+from threading import Thread
 from typing import Protocol
 from weakref import WeakKeyDictionary
 
 from pytest_procsafe._core.scope import Scope
-from pytest_procsafe._core.unpatched import os
-from pytest_procsafe._system import subreaper, table, tree
+from pytest_procsafe._core.unpatched import os, thread, time
+from pytest_procsafe._system import descriptors, multiprocessing, subreaper, table, tree
 from pytest_procsafe._system.process import Process
-from pytest_procsafe._tracking import marks, multiprocessing, roots
+from pytest_procsafe._tracking import marks, roots
 from pytest_procsafe._tracking.owners import Claim, Member, Owner, Site
 
 # A leak that forks and exits in a loop is found within a few looks. This only bounds the chase.
 _MOST_LOOKS = 200
+# A root that stays listed is not read again for so long, in which no pid comes round twice.
+_TRUST_SECONDS = 0.25
+
+# The trees of these owners, quickly however many others there are; or those that pass a test.
+Wanted = Collection[Owner] | Callable[[Claim], bool]
 
 
 class GuardInCharge(Protocol):
@@ -43,7 +48,7 @@ class Tracker:
     def __init__(self, keeper: int | None) -> None:
         self.pid = os.getpid()
         self.keeper = keeper
-        self.lock = RLock()
+        self.lock = thread.RLock()
         self.outside = Owner(Scope.OUTSIDE)  # what was here before us
         self.spared = Owner(Scope.OUTSIDE)  # what may outlive the run
         self.helpers = Owner(Scope.OUTSIDE)
@@ -57,8 +62,10 @@ class Tracker:
         self._marks: dict[int, tuple[Owner, Site | None]] = {}
         self._epochs: list[int] = []
         self._claims: dict[int, Claim] = {}
-        self._holders: set[Owner] = set()
-        self._is_helper: dict[int, bool] = {}
+        self._held: dict[Owner, set[int]] = {}  # the same, by owner
+        self._roots: dict[int, _Root] = {}  # as of the last look
+        self._read_again: set[int] = set()
+        self._trusted_until = 0.0
         self._last_pid: int | None = None
         self._inherited_mark = marks.own()
         self._inherited_variable = os.environ.get(marks.VARIABLE)
@@ -122,10 +129,9 @@ class Tracker:
     def pin(self, process: Process, owner: Owner, site: Site | None = None) -> None:
         """Record that this process, and so its tree, is `owner`'s."""
         with self.lock:
-            self._claims[process.pid] = Claim(
-                owner, process.start, self.latest_mark, marks.UNMARKED, site, pinned=True
-            )
-            self._holders.add(owner)
+            claim = Claim(owner, process.start, self.latest_mark, marks.UNMARKED, site, pinned=True)
+            self._record(process.pid, claim)
+            self._read_again.add(process.pid)
 
     def transfer(self, root: Process, owner: Owner, site: Site | None = None) -> None:
         """Give a whole tree to `owner`, with the orphans that it may have later."""
@@ -141,13 +147,11 @@ class Tracker:
             for mark in owner.marks:
                 del self._marks[mark]
             owner.marks.clear()
-            if owner in self._holders:
-                self._holders.remove(owner)
-                for pid, claim in list(self._claims.items()):
-                    if claim.owner is owner and owner.scope is Scope.PROCS:
-                        del self._claims[pid]
-                    elif claim.owner is owner:  # a zombie, which no later owner must inherit
-                        self._claims[pid] = claim._replace(owner=self.outside, born=0)
+            for pid in [*self._held.get(owner, ())]:
+                # It is a zombie, which no later owner must inherit.
+                claim = self._claims[pid]._replace(owner=self.outside, born=0)
+                self._record(pid, None if owner.scope is Scope.PROCS else claim)
+                self._read_again.add(pid)
 
     # Looking
 
@@ -158,7 +162,7 @@ class Tracker:
 
     def may_hold(self, owners: list[Owner]) -> bool:
         """As of `switch` or `catch_up`. False is certain."""
-        return self._last_pid is None or not self._holders.isdisjoint(owners)
+        return self._last_pid is None or not self._held.keys().isdisjoint(owners)
 
     def holds_any(self) -> bool:
         """Whether any owner that can be judged may still have a process."""
@@ -167,13 +171,13 @@ class Tracker:
             [each for each, _ in self._marks.values() if each.scope < Scope.OUTSIDE]
         )
 
-    def members(self, wanted: Callable[[Claim], bool]) -> list[Member]:
+    def members(self, wanted: Wanted) -> list[Member]:
         """The live processes in the wanted trees, and the zombies that await a parent there."""
         with self.lock:
             previous = None
             for _ in range(_MOST_LOOKS):
                 listed, children, steady = self._look()
-                claims = {pid: claim for pid, claim in self._claims.items() if wanted(claim)}
+                claims = self._claims_of(wanted)
                 found = [
                     member
                     for pid, claim in claims.items()
@@ -185,6 +189,16 @@ class Tracker:
                     break
                 previous = listed
             return found
+
+    def _claims_of(self, wanted: Wanted) -> dict[int, Claim]:
+        if callable(wanted):
+            found = [pid for pid, claim in self._claims.items() if wanted(claim)]
+        else:
+            found = [pid for owner in wanted for pid in self._held.get(owner, ())]
+        return {pid: self._claims[pid] for pid in sorted(found, key=self._seniority)}
+
+    def _seniority(self, pid: int) -> tuple[int, int]:
+        return self._claims[pid].start, pid
 
     def is_pinned(self, process: Process) -> bool:
         claim = self._claims.get(process.pid)
@@ -209,42 +223,54 @@ class Tracker:
         processes = tree.walk(root, children, skip=lambda child: child.pid in self._claims)
         return [Member(each, claim, each is root) for each in processes]
 
-    def _look(self) -> tuple[set[int], tree.Children, bool]:
+    def _look(self) -> tuple[dict[int, _Root], tree.Children, bool]:
         """Renew the claims. Gives the roots, and whether all of them stayed to be read."""
-        with self.lock:
+        with self.lock, descriptors.room():
             last_pid = table.last_pid()
             children = tree.children_reader()
             found = self._list_roots(children)
-            pinned = (pid for pid, claim in self._claims.items() if claim.pinned)
-            claims = {pid: self._claim_on(pid, found.get(pid)) for pid in (*found, *pinned)}
-            self._claims = {pid: claim for pid, claim in claims.items() if claim}
-            self._holders = {claim.owner for claim in self._claims.values()}
-            steady = found.keys() <= self._claims.keys()
+            changed = {pid for pid, _ in found.items() ^ self._roots.items()}
+            due = changed | self._read_again
+            if time.monotonic() > self._trusted_until or (last_pid or 0) < (self._last_pid or 0):
+                self._trusted_until = time.monotonic() + _TRUST_SECONDS
+                due |= {*found, *self._claims}
+            self._roots = found
+            for pid in sorted(due):
+                self._record(pid, self._claim_on(pid, found.get(pid)))
+            steady = all(pid in self._claims for pid in due if pid in found)
+            self._read_again = changed if steady else due
             self._last_pid = last_pid if steady else None
-            return set(found), children, steady
+            return found, children, steady
 
     def _list_roots(self, children: tree.Children) -> dict[int, _Root]:
         found = dict.fromkeys(children(self.pid), _Root.CHILD)
-        for helper in self._helpers_among(found):
-            found |= dict.fromkeys(children(helper), _Root.FORK_SERVERS)
-        # Last, because a process may move here from the trees above while we read them.
-        return found | dict.fromkeys(self._orphans(children), _Root.ORPHAN)
-
-    def _helpers_among(self, children: Iterable[int]) -> list[int]:
-        before, self._is_helper = self._is_helper, {}
-        for pid in children:
-            self._is_helper[pid] = before[pid] if pid in before else multiprocessing.is_helper(pid)
-            if self._is_helper[pid] and pid not in before and (helper := tree.look(pid)):
+        for pid in found.keys() - self._roots.keys():
+            if multiprocessing.is_helper(pid) and (helper := tree.look(pid)):
                 marks.give(pid, self.helpers.mark)
                 self.pin(helper, self.helpers)
                 if self.guard:
                     self.guard.found_helper(helper)
-        return [pid for pid, answer in self._is_helper.items() if answer]
+        for pid in self._held.get(self.helpers, ()):
+            found |= dict.fromkeys(children(pid) if pid in found else (), _Root.FORK_SERVERS)
+        # Last, because a process may move here from the trees above while we read them.
+        found.update(dict.fromkeys(self._orphans(children), _Root.ORPHAN))
+        return found
+
+    def _record(self, pid: int, claim: Claim | None) -> None:
+        if before := self._claims.pop(pid, None):
+            self._held[before.owner].remove(pid)
+            if not self._held[before.owner]:
+                del self._held[before.owner]
+        if claim:
+            self._claims[pid] = claim
+            self._held.setdefault(claim.owner, set()).add(pid)
 
     def _claim_on(self, pid: int, root: _Root | None) -> Claim | None:
         """The claim that we have, if it still holds; else a new one. None if the pid has gone."""
         worn = marks.UNMARKED if root is _Root.FORK_SERVERS else marks.of(pid)
         claim = self._claims.get(pid)
+        if not (root or (claim and claim.pinned)):
+            return None
         if claim is None or worn == marks.UNMARKED or worn != claim.seen_mark:
             process = tree.look(pid)
             if process is None:
@@ -298,7 +324,7 @@ def _is_zombie(pid: int) -> bool:
 
 
 _trackers: dict[int, Tracker] = {}
-_making = RLock()
+_making = thread.RLock()
 
 
 def existing_tracker() -> Tracker | None:

@@ -194,5 +194,5 @@ def test_the_keepers_own_death_is_no_pass(suite):
     )
     result = suite.pytest()
     assert (result.code, result.report["verdict"]) == (-signal.SIGKILL, "could-not-grade")
-    assert "the keeper died" in result.output
+    assert "the keeper was killed" in result.output
     wait_for(lambda: not suite.survivors())

@@ -56,8 +56,7 @@ def test_a_stopped_process_gets_to_handle_its_term(tmp_path):
     script = 'trap "touch handled; exit" TERM; kill -STOP $$; while :; do :; done'
     with subprocess.Popen(["sh", "-c", script], cwd=tmp_path) as shell:
         os.waitid(os.P_PID, shell.pid, os.WSTOPPED)
-        with mock.patch.object(signals, "TERM_SECONDS", 30):
-            assert (
-                signals.stop(lambda: [each for each in [table.read(shell.pid)] if each.alive]) == []
-            )
+        assert (
+            signals.stop(lambda: [each for each in [table.read(shell.pid)] if each.alive], 30) == []
+        )
     assert (tmp_path / "handled").exists()
