@@ -3,6 +3,7 @@
 PYTEST_DONT_REWRITE
 """
 
+import argparse
 from collections.abc import Generator
 
 import pytest
@@ -13,7 +14,7 @@ from pytest_procsafe._scratch import plugin as evidence
 from pytest_procsafe._scratch.fixtures import artifacts, scratch
 from pytest_procsafe._session import hookspecs, settings
 from pytest_procsafe._session import plugin as session
-from pytest_procsafe._session.run_state import RUN
+from pytest_procsafe._session.run_state import RUN, void_report_early
 from pytest_procsafe._watch.plugin import watch_files
 
 __all__ = ["artifacts", "procs", "scratch", "watch_files"]
@@ -30,8 +31,9 @@ def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
     pluginmanager.add_hookspecs(hookspecs)
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     settings.declare(parser)
+    void_report_early(pluginmanager.get_plugin("pytestconfig"))
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -39,20 +41,32 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
     """Outermost, so that the guard forks before output is captured and any conftest.py runs."""
     options = early_config.known_args_namespace
     started = session.start(early_config, options)
-    if "procsafe" in options.plugins and not early_config.pluginmanager.is_blocked("procsafe"):
-        from pytest_procsafe._guard import startup
-
-        startup.switch_on(early_config.stash[RUN])
+    _switch_guard_on(early_config, options, is_late=False)
     try:
         yield
     except (Exception, SystemExit) as error:
         # pytest wraps an error that comes from importing a conftest.py.
         if not started.gives_up_on(error.__cause__ or error):
             raise
+    finally:
+        started.pause()
 
 
+def _switch_guard_on(config: pytest.Config, options: argparse.Namespace, is_late: bool) -> None:
+    # With a space, if it came as one word: `addopts = ["-p procsafe"]`.
+    is_asked_for = options.procsafe_leaks or "procsafe" in map(str.strip, options.plugins)
+    run = config.stash[RUN]
+    if is_asked_for and not run.is_guarded and not config.pluginmanager.is_blocked("procsafe"):
+        from pytest_procsafe._guard import startup
+
+        startup.switch_on(run, is_late)
+
+
+@pytest.hookimpl(trylast=True)
 def pytest_configure(config: pytest.Config) -> None:
-    session.start(config, config.option)  # it is not yet, if a conftest.py has loaded us
+    started = session.start(config, config.option)  # not yet, if a conftest.py has loaded us
+    _switch_guard_on(config, config.option, is_late=True)
+    started.configure()
     for line in _MARKERS:
         config.addinivalue_line("markers", line)
     evidence.configure(config)

@@ -80,7 +80,7 @@ def run_mix(kinds, ending, workers):
 
 @pytest.mark.parametrize("ending", ENDINGS, ids=["by pytest", "with a late leak", "by the keeper"])
 @pytest.mark.parametrize("workers", [(), (*XDIST, "--dist=loadfile")], ids=["serial", "xdist"])
-@settings(max_examples=3)
+@settings(max_examples=5)
 @example(kinds=[*OUTCOMES])
 @example(kinds=["is_ungraded", "skips"])
 @given(kinds=st.lists(st.sampled_from([*OUTCOMES]), max_size=5))
@@ -175,3 +175,99 @@ def test_an_exit_with_0_after_the_session_hides_no_failure(suite):
     suite.write("test_it.py", "def test_it(): assert False")
     result = suite.pytest()
     assert (result.code, result.reasons(FAIL)) == (1, ["assert False"])
+
+
+@pytest.mark.parametrize("ending", ["pytest.exit('done', 0)", "sys.exit(0)"])
+@pytest.mark.parametrize(
+    ("options", "code"), [(["-p", "pytest_procsafe"], 0), (["-p", "procsafe"], 1)]
+)
+def test_an_exit_from_the_last_hook_is_overruled_only_if_we_were_asked(
+    suite, ending, options, code
+):
+    suite.write("conftest.py", f"import sys, pytest\ndef pytest_sessionfinish(): {ending}")
+    suite.write("test_it.py", "def test_it(): assert False")
+    result = suite.run([*PYTEST, *options])
+    assert (result.code, "the run" in result.output) == (code, False)
+
+
+def test_the_junit_file_that_a_conftest_chooses_is_regraded_and_keeps_its_properties(suite):
+    suite.write(
+        "conftest.py",
+        f"""
+        import pytest
+        @pytest.hookimpl(tryfirst=True)
+        def pytest_configure(config): config.option.xmlpath = {str(suite.junit_path)!r}
+        """,
+    )
+    suite.write(
+        "test_it.py",
+        """
+        from pytest_procsafe import require
+        def test_it(record_property):
+            record_property("kept", 1)
+            require(0, "why")
+        """,
+    )
+    result = suite.run([*PYTEST, "-p", "procsafe"])
+    assert (result.code, result.junit_results("test_it")) == (2, ["properties", "error"])
+
+
+def test_junit_may_go_nowhere(suite):
+    suite.write("test_it.py", "def test_it(): assert False")
+    assert suite.pytest("--junitxml=/dev/null").reasons(NO_GRADE) == []
+
+
+def test_the_reason_of_pytest_exit_is_the_runs(suite):
+    suite.write("test_it.py", "import pytest\ndef test_it(): pytest.exit('no database', 1)")
+    result = suite.pytest()
+    assert (result.code, result.reasons(FAIL)) == (1, ["pytest.exit(): no database"])
+    assert result.junit[0].get("tests") == "1"
+
+
+def test_each_ungraded_module_is_reported_without_its_secrets(suite, workers):
+    suite.write("needs.py", "import pytest_procsafe as p\ndef need(): p.require(0, 'why')")
+    for name in ("test_a.py", "test_b.py"):
+        suite.write(name, "import needs; needs.need()")
+    suite.write(
+        "test_c.py", "import pytest_procsafe as p; p.keep_secret('CANARY'); assert 0, 'CANARY'"
+    )
+    reasons = suite.pytest(*workers).reasons(NO_GRADE)
+    assert (reasons[:2], len(reasons), "CANARY" in reasons[2]) == (["why", "why"], 3, False)
+
+
+@pytest.mark.skipif(pytest.version_tuple < (9,), reason="subtests came with pytest 9")
+def test_a_test_whose_subtests_fail_counts_once(suite, workers):
+    suite.write(
+        "test_it.py",
+        """
+        def test_it(subtests):
+            for n in range(2):
+                with subtests.test(n=n):
+                    assert False
+        """,
+    )
+    result = suite.pytest(*workers)
+    assert (result.junit_results("test_it"), "= 1 failed in " in result.output) == (
+        ["failure"],
+        True,
+    )
+
+
+def test_stepwise_stops_with_a_failure(suite):
+    suite.write("test_it.py", "def test_a(): assert False\ndef test_b(): pass")
+    result = suite.pytest("--stepwise")
+    assert (result.code, result.verdicts) == (1, {"test_a": FAIL})
+
+
+def test_a_configuration_that_pytester_only_parses_takes_no_verdict(suite):
+    suite.write(
+        "test_it.py",
+        """
+        import contextlib, pytest_procsafe
+        def test_it(pytester):
+            pytester.parseconfig("-p", "pytest_procsafe")
+            with contextlib.suppress(Exception):
+                pytest_procsafe.could_not_grade("why")
+        """,
+    )
+    assert suite.pytest("-p", "pytester").reasons(NO_GRADE) == ["why"]

@@ -4,7 +4,7 @@ import os
 import sys
 
 import pytest
-from suites import IMPATIENT, PROCSAFE, PYTEST, as_pid_1
+from suites import IMPATIENT, PATIENT, PROCSAFE, PYTEST, as_pid_1
 
 AUTOLOAD = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "", "PYTHONWARNINGS": "ignore"}
 LEAKS = "import plant\ndef test_it(): plant.daemon()"
@@ -36,16 +36,73 @@ def test_installed_and_unused_there_is_no_fork_no_file_and_no_heavy_import(suite
     assert set(suite.path.parent.rglob("*")) == before
 
 
-@pytest.mark.parametrize("way", ["option", "addopts", "variable"])
+# A file with its text, arguments, and the environment.
+WAYS = {
+    "option": ({}, ["-pprocsafe"], {}),
+    "addopts": ({"pytest.ini": "[pytest]\naddopts = -p procsafe"}, [], {}),
+    "quoted": ({"pytest.ini": "[pytest]\naddopts = '-p procsafe'"}, [], {}),
+    "toml": ({"pyproject.toml": '[tool.pytest.ini_options]\naddopts = ["-p procsafe"]'}, [], {}),
+    "variable": ({}, [], {"PYTEST_ADDOPTS": "-p procsafe"}),
+    "--procsafe-leaks": ({}, ["--procsafe-leaks=fail"], {}),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
 def test_the_ways_to_switch_the_guard_on(suite, way):
-    suite.write("test_it.py", LEAKS)
-    suite.write("pytest.ini", "[pytest]\naddopts = -p procsafe" if way == "addopts" else "[pytest]")
-    option = ["-pprocsafe"] if way == "option" else []
-    variable = {"PYTEST_ADDOPTS": "-p procsafe"} if way == "variable" else {}
+    files, options, variables = WAYS[way]
+    (suite.path / "pytest.ini").unlink()
+    for name, text in {"test_it.py": LEAKS, **files}.items():
+        suite.write(name, text)
     script = os.path.join(os.path.dirname(sys.executable), "pytest")
-    result = suite.run([script, *IMPATIENT, *option], env=AUTOLOAD | variable)
-    assert result.code == 1
+    result = suite.run([script, *IMPATIENT, *options], env=AUTOLOAD | variables)
+    assert (result.code, "LEAK in test_it" in result.output) == (1, True)
     assert "keeper backend" in result.output
+
+
+def test_the_option_switches_it_on_though_a_conftest_loads_us(suite):
+    suite.write("conftest.py", "pytest_plugins = ['pytest_procsafe']")
+    suite.write("test_it.py", LEAKS)
+    result = suite.run([*PYTEST, *IMPATIENT, "--procsafe-leaks=fail"])
+    assert (result.code, "LEAK in test_it" in result.output) == (1, True)
+
+
+def test_a_setting_for_the_guard_says_that_it_is_off(suite):
+    suite.write("test_it.py", "def test_it(): pass")
+    warning = "the guard is off"
+    assert warning in suite.pytest("-o", "procsafe_backend=keeper", guard=False).output
+    assert warning not in suite.pytest("-o", "procsafe_grace=1", guard=False).output
+
+
+def test_a_death_while_plugins_load_leaves_no_earlier_report(suite):
+    suite.write("crashes.py", "import os; os._exit(0)")
+    suite.report_path.write_text('{"verdict": "pass"}')
+    assert suite.pytest("-p", "crashes").reasons("could-not-grade") == ["the run did not finish"]
+
+
+PROGRAM = "import sys, pytest; print('returned', int(pytest.main(sys.argv[1:])))"
+STARTS = """
+import atexit, os, subprocess
+server = subprocess.Popen(["sleep", "300"])
+def test_it(): pass
+"""
+
+
+@pytest.mark.parametrize(
+    ("handler", "code"),
+    [
+        ("atexit.register(lambda: None)", 1),
+        ("atexit.register(lambda: server.kill())", 0),
+        ("atexit.register(os.kill, server.pid, 9)", 0),
+    ],
+)
+def test_pytest_main_returns_a_leak_that_no_exit_handler_can_stop(suite, handler, code):
+    suite.write("test_it.py", STARTS + handler)
+    grace = IMPATIENT if code else PATIENT
+    result = suite.run(
+        [sys.executable, "-c", PROGRAM, *suite.pytest_command(*grace)[len(PYTEST) :]]
+    )
+    assert (f"returned {code}\n" in result.output, result.blamed) == (True, [None] * code)
+    assert suite.survivors() == []
 
 
 @pytest.mark.parametrize("env", [AUTOLOAD, {}], ids=["autoload", "none"])

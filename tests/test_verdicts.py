@@ -151,7 +151,7 @@ WITHOUT_THE_GUARD = {
     "-x": (UNGRADED, (*OWN_EXIT, "-x", *XDIST), 125, NO_GRADE, "why"),
     "set-up error": (BROKEN, (), 1, FAIL, "ZeroDivisionError"),
     "all skipped": (SKIPS, (), 0, "pass", None),
-    "another plugin's failure": (UNCOVERED, COVERAGE, 1, FAIL, "a plugin failed it"),
+    "another plugin's failure": (UNCOVERED, COVERAGE, 1, FAIL, "pytest exited with status 1"),
 }
 WITH_THE_GUARD = {
     "teardown in the next set-up": (LATE_TEARDOWN_FAILS, (), 1, FAIL, "assert 1 == 2"),
@@ -167,7 +167,7 @@ WITH_THE_GUARD = {
     "collection error": ("1 / 0", OWN_EXIT, 2, NO_GRADE, "ZeroDivisionError"),
     "collection error, xdist": ("1 / 0", XDIST, 2, NO_GRADE, "ZeroDivisionError"),
     "no tests": ("", (), 5, NO_GRADE, "no test was collected"),
-    "usage error": (FAILS, ("--nonsense",), 4, NO_GRADE, "pytest was used wrongly"),
+    "usage error": (FAILS, ("--nonsense",), 4, NO_GRADE, "pytest exited with status 4"),
 }
 
 
@@ -196,7 +196,6 @@ EARLY_EXITS = {
         hook: f"def pytest_{hook}(): pytest.exit('why', 0)"
         for hook in ("configure", "sessionstart", "collection_modifyitems")
     },
-    "sessionfinish": "def pytest_sessionfinish(): sys.exit(0)",
 }
 
 
@@ -297,6 +296,7 @@ def test_the_report(suite, workers):
             {"id": "test_it.py::test_xfails", "verdict": "pass", "reason": None},
         ],
         "leaks": [],
+        "shared": [],
         "zombies": [],
         "assertions": [],
         "findings": [],

@@ -1,8 +1,5 @@
-"""Text as we may write it anywhere."""
+"""For imports that have yet to move."""
 
-from pytest_procsafe._core.redact import escape, redact, secrets_of
+from pytest_procsafe._core.redact import printable
 
-
-def printable(text: str) -> str:
-    """Without secrets or control characters. Also safe for xdist, which a surrogate crashes."""
-    return escape(redact(text, secrets_of()), keep="\n")
+__all__ = ["printable"]

@@ -102,6 +102,11 @@ def command_line(argv: Sequence[str], environ: Mapping[str, str] | None = None) 
     return escape(redact(" ".join(shown), secrets_of(argv, environ)))
 
 
+def printable(text: str) -> str:
+    """Without secrets or control characters. Also safe for xdist, which a surrogate crashes."""
+    return escape(redact(text, secrets_of()), keep="\n")
+
+
 def escape(text: str, keep: str = "") -> str:
     """Spell out control characters and undecodable bytes, other than those in `keep`."""
     if text.isprintable():

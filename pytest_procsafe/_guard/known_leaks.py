@@ -51,7 +51,7 @@ def note_excuses(run: RunState, items: list[pytest.Item]) -> None:
 
 def stale(run: RunState) -> list[str]:
     """A test that was skipped, or failed, may not have got as far as its leak."""
-    needed = {name for leak in run.report.leaks for name in leak.excuses}
+    needed = {name for leak in (*run.report.leaks, *run.report.shared) for name in leak.excuses}
     excuses = {name: tests for name, tests in run.notes(Excuse) if name not in needed}
     calls = (each for each in run.logged if excuses and each.when == "call" and each.passed)
     passed = {parse_id(each.nodeid).without_group for each in calls}

@@ -10,10 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_procsafe._core import verdict
+from pytest_procsafe._core import descriptors, verdict
 from pytest_procsafe._core.scope import Scope
 from pytest_procsafe._core.unpatched import os
-from pytest_procsafe._keeper.messages import Helper, Spared
+from pytest_procsafe._core.verdict import Verdict
+from pytest_procsafe._keeper.messages import KEEPER_KILLED, Helper, Spared
+from pytest_procsafe._report.run_report import THE_RUN
+from pytest_procsafe._session import private
 from pytest_procsafe._session.plugin import start_grading
 from pytest_procsafe._session.run_state import Role, RunState
 from pytest_procsafe._system import multiprocessing, table
@@ -59,6 +62,7 @@ class Guard:
         self.the_run = Owner(Scope.RUN)
         self._run = run
         self._item: pytest.Item | None = None
+        self._test = self.the_run
         self._ending_with_test: list[Owner] = []  # the test, and its function-scoped fixtures
         self._ended: list[Owner] = []  # and not yet judged
         self._executors: dict[Owner, object] = {}  # the wide fixtures that are one
@@ -80,7 +84,7 @@ class Guard:
         if os.getpid() == self.tracker.pid:
             with _faults_cannot_pass:
                 self._item = item
-                test = Owner(Scope.FUNCTION, item.nodeid, file=str(item.path))
+                test = self._test = Owner(Scope.FUNCTION, item.nodeid, file=str(item.path))
                 if self._run.keeper:
                     self._run.keeper.set_running(test.node)
                 self._ending_with_test.append(test)
@@ -100,7 +104,7 @@ class Guard:
         file = getattr(getattr(fixturedef.func, "__code__", None), "co_filename", "")
         is_wide = request.node is not self._item
         scope = Scope[request.scope.upper()] if is_wide else Scope.FUNCTION
-        owner = Owner(scope, request.node.nodeid, fixturedef.argname, file)
+        owner = Owner(scope, request.node.nodeid, private.name_of(fixturedef), file)
         outer: list[Owner] = []
         if is_wide:
             # Finalizers run in reverse, so these two enclose the fixture's own teardown.
@@ -160,9 +164,27 @@ class Guard:
         finally:
             ended, self._ended = self._ended, []
             self._judge(ended)
-            self._item = None
-            if self._run.keeper:
-                self._run.keeper.set_running("")
+            self._end_test()
+
+    def _end_test(self) -> None:
+        item, self._item = self._item, None
+        if item and self.has_judged:
+            with _faults_cannot_pass:
+                self.judge.note_end_of(self._test, item)
+        if keeper := self._run.keeper:
+            keeper.set_running("")
+            if item and os.getppid() != keeper.keeper:  # and so was the front, or we would be
+                self._run.keeper = None
+                self._run.add_finding(THE_RUN, Verdict.COULD_NOT_GRADE, KEEPER_KILLED)
+                item.session.shouldstop = KEEPER_KILLED
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.outcome == "failed" and self._item and os.getpid() == self.tracker.pid:
+            with _faults_cannot_pass, descriptors.room():
+                self.tracker.catch_up()
+                if self.has_judged or self.tracker.may_hold([self._test]):
+                    self.judge.name_suspects(report, self._test)
 
     def pytest_procsafe_session_over(self) -> None:
         if os.getpid() != self.tracker.pid:
@@ -171,11 +193,20 @@ class Guard:
         if self._run.role is Role.WORKER and not self._run.keeper:
             ended.append(self.the_run)  # nobody listens to a worker after this
         self._judge(ended)
-        if "judge" in vars(self):
+        if self.has_judged:
             with _faults_cannot_pass:
-                self.judge.stop_leaks()
+                # Another worker may still be using what this one has leaked.
+                is_early = self._run.role is Role.WORKER and not self._run.interruption
+                if is_early:
+                    self.judge.name_newcomers()
+                else:
+                    self.judge.stop_leaks()
 
     # Judging
+
+    @property
+    def has_judged(self) -> bool:
+        return "judge" in vars(self)
 
     @cached_property
     def judge(self) -> Judge:
@@ -192,8 +223,9 @@ class Guard:
                 tracker.catch_up()
             leaked = []
             if tracker.may_hold(owners):
-                self._give_workers_to_executors(owners)
-                leaked = self.judge.judge(owners, self._item)
+                with descriptors.room():
+                    self._give_workers_to_executors(owners)
+                    leaked = self.judge.judge(owners, self._item)
             for owner in owners:
                 owner.ended = True
                 self._executors.pop(owner, None)

@@ -2,14 +2,16 @@
 
 import atexit
 import logging
+import sys
 import threading
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from pytest_procsafe._core import descriptors
 from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._guard import known_leaks
@@ -22,22 +24,25 @@ from pytest_procsafe._system import signals, subreaper, table, tree
 from pytest_procsafe._tracking import marks
 from pytest_procsafe._tracking.tracker import existing_tracker, shared_tracker
 
+if TYPE_CHECKING:
+    from pytest_procsafe._guard.exit import Exit
+
 _TITLE = "the guard"
 
 
-def switch_on(run: RunState) -> None:
+def switch_on(run: RunState, is_late: bool) -> None:
     tracker = existing_tracker()
     is_nested = bool(tracker and tracker.guard)  # pytest.main() inside a guarded test
-    why_portable = None if is_nested else _find_keeper(run.settings.backend)
+    why_portable = None if is_nested else _find_keeper(run.settings.backend, is_late)
     run.pid, run.is_guarded = os.getpid(), True
     run.config.pluginmanager.register(GuardedRun(run, why_portable, is_nested), "procsafe-run")
 
 
-def _find_keeper(backend: str) -> str | None:
+def _find_keeper(backend: str, is_late: bool) -> str | None:
     """Returns why there is none, if there is none."""
     if backend == "portable":
         return "procsafe_backend asks for it"
-    if obstacle := subreaper.unavailable() or _obstacle_to_forking():
+    if obstacle := subreaper.unavailable() or _obstacle_to_forking(is_late):
         return None if channel.nearest() else obstacle
     try:
         launch.go_under_keeper()
@@ -46,7 +51,9 @@ def _find_keeper(backend: str) -> str | None:
     return None
 
 
-def _obstacle_to_forking() -> str | None:
+def _obstacle_to_forking(is_late: bool) -> str | None:
+    if is_late:
+        return "a conftest.py has loaded us; give `-p procsafe`"
     if not private.started_from_command_line():
         return "pytest was called from a program; start that with `procsafe run`"
     if _has_other_threads():
@@ -85,15 +92,15 @@ class GuardedRun:
             run.keeper, settings = keeper, run.settings
             terms = Terms(settings.grace, settings.may_outlive, settings.warn)
             keeper.send(terms, Progress(run.report, run.files, is_final=False))
+        self._exit: Exit | None = None
+        if not run.keeper:
+            atexit.register(self._judge_at_exit)  # now, so that it runs after the suite's own
         table.keep_last_pid_at_hand()
+        descriptors.reserve()
         self._guard = Guard(run, tracker)
         run.config.pluginmanager.register(self._guard, "procsafe-guard")
         run.config.add_cleanup(self._finish)
         self._is_the_program = private.started_from_command_line()
-        self._judges_at_exit = False
-        if not run.keeper:
-            atexit.register(self._judge_at_exit)  # now, so that it runs after the suite's own
-        self._exit_handlers = atexit._ncallbacks()
 
     def _name_backend(self, keeper: int | None, why_portable: str) -> None:
         self._run.report.backend = backend = "keeper" if keeper else "portable"
@@ -104,6 +111,8 @@ class GuardedRun:
                 f" ({why_portable})\nprocsafe: it cannot see an orphan that {marking}"
                 "clears its environment, and cannot clean up after a crash"
             )
+            if sys.platform == "darwin":
+                self._header += "\nprocsafe: macOS also hides the environment of its own programs"
             if self._run.settings.backend == "keeper":
                 reason = f"procsafe_backend is keeper, but there is none: {why_portable}"
                 self._run.add_finding(_TITLE, Verdict.COULD_NOT_GRADE, reason)
@@ -130,46 +139,28 @@ class GuardedRun:
     def pytest_procsafe_session_over(self) -> None:
         run = self._run
         if run.role is Role.MAIN and (
-            run.report.leaks or run.report.zombies or known_leaks.stale(run)
+            run.report.leaks
+            or run.report.zombies
+            or (run.report.shared and run.config.option.verbose > 0)
+            or known_leaks.stale(run)
         ):
             from pytest_procsafe._guard.summary import LeakSummary
 
             run.config.pluginmanager.register(LeakSummary(run), "procsafe-leak-summary")
 
     def _finish(self) -> None:
-        guard = self._guard
+        guard, run = self._guard, self._run
         if guard.tracker.pid != os.getpid():
             return
         try:
-            if guard.the_run.ended or not guard.tracker.holds_any():
-                return
-            from pytest_procsafe._guard import exit
+            if guard.tracker.holds_any() or run.report.shared:
+                from pytest_procsafe._guard.exit import Exit
 
-            if self._run.keeper:
-                guard.judge.tell_keeper_of(guard.the_run)
-                exit.watch_the_last_join(self._run, guard)
-            elif atexit._ncallbacks() > self._exit_handlers:
-                self._judges_at_exit = True  # one of the new handlers may be meant to stop them
-            else:
-                self._judge_without_keeper()
+                self._exit = Exit(run, guard.tracker, guard.judge, guard.the_run)
+                self._exit.begin(guard.first_mark, self._is_the_program)
         finally:
             guard.close()
-            if not self._judges_at_exit:
-                atexit.unregister(self._judge_at_exit)
-
-    def _judge_without_keeper(self) -> None:
-        from pytest_procsafe._guard import exit
-
-        exit.judge_the_run(self._guard)
-        self._guard.judge.stop_leaks()
 
     def _judge_at_exit(self) -> None:
-        from pytest_procsafe._report import outputs
-
-        run = self._run
-        if self._judges_at_exit and run.role is Role.MAIN:
-            before = run.report.exit_code()
-            self._judge_without_keeper()
-            outputs.publish(run.report, run.files, run.untold)
-            if self._is_the_program and run.report.exit_code() != before:
-                os._exit(run.report.exit_code())  # nothing else can change the exit code now
+        if self._exit and self._run.role is Role.MAIN:
+            self._exit.judge_at_exit(may_end_the_program=self._is_the_program)

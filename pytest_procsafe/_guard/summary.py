@@ -44,12 +44,8 @@ class LeakSummary:
                 terminal.write_line(f"\n{remark}")
 
     def _lists(self) -> list[str]:
-        known = [
-            f"{leak_text.owner(leak)}: {leak_text.count(leak.processes)}, "
-            f"{leak.processes[0].command[:60]}"
-            for leak in self._leaks
-            if leak.status is LeakStatus.KNOWN
-        ]
+        known = [leak for leak in self._leaks if leak.status is LeakStatus.KNOWN]
+        shared = self._run.report.shared if self._run.config.option.verbose > 0 else []
         found = self._run.report.zombies
         zombies = [
             f"{each.pid}  {each.command}  from {escape(each.test or each.fixture or 'the run')}"
@@ -58,7 +54,8 @@ class LeakSummary:
         if len(found) > _ZOMBIES_SHOWN:
             zombies.append(f"and {len(found) - _ZOMBIES_SHOWN:,} more")
         lists = {
-            "Known leaks:": known,
+            "Known leaks:": [*map(leak_text.in_brief, known)],
+            "Shared, and left for the suite to stop:": [*map(leak_text.in_brief, shared)],
             "Listed as known, but no longer leaking:": [*map(escape, known_leaks.stale(self._run))],
             "Zombies (exited, but never waited for):": zombies,
         }

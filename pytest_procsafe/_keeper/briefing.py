@@ -4,6 +4,7 @@ from pytest_procsafe._core import redact
 from pytest_procsafe._keeper import messages
 from pytest_procsafe._keeper.channel import Channel
 from pytest_procsafe._report.leak import Description
+from pytest_procsafe._report.postponed import Postponed
 from pytest_procsafe._report.run_report import Entry
 from pytest_procsafe._system.process import Identity, Process
 
@@ -19,6 +20,7 @@ class Briefing:
         self.from_workers: list[Entry] = []
         self.workers: list[messages.WorkerStarted] = []
         self.helpers: list[Process] = []
+        self.postponed = Postponed()
         self.stop_rules: list[messages.StopRule] = []
         self.spared: set[Identity] = set()
         self.known: dict[Identity, Description] = {}
@@ -43,6 +45,8 @@ class Briefing:
                 self.spared.add(process)
             case messages.Helper(process):
                 self.helpers.append(process)
+            case Postponed():
+                self.postponed = message
             case messages.StopRule():
                 self.stop_rules.append(message)
             case messages.Known(processes, is_reported):

@@ -92,8 +92,8 @@ class Channel:
         # A newline before each too, in case another sender was killed in mid-line.
         os.write(self._descriptor, "".join(f"\n{transport.pack(m)}\n" for m in messages).encode())
 
-    def finish(self, report: RunReport, files: ReportFiles) -> None:
-        self.send(Progress(report, files, is_final=True))
+    def tell_progress(self, report: RunReport, files: ReportFiles, is_final: bool) -> None:
+        self.send(Progress(report, files, is_final))
 
     def forward(self, entries: list[Entry]) -> None:
         self.send(Late(entries))

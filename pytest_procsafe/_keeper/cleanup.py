@@ -9,7 +9,8 @@ from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._keeper.briefing import Briefing
 from pytest_procsafe._keeper.keeper import Keeper
 from pytest_procsafe._report import leak_text
-from pytest_procsafe._report.leak import Description, Leak, LeakStatus
+from pytest_procsafe._report.leak import SHARED_SECONDS, Description, Leak, LeakStatus
+from pytest_procsafe._report.postponed import Postponed
 from pytest_procsafe._report.run_report import THE_RUN, Entry, Finding
 from pytest_procsafe._system import signals, tree, waiting
 from pytest_procsafe._system.process import Process
@@ -67,7 +68,7 @@ def clear_up(keeper: Keeper, briefing: Briefing, cut_short: bool) -> list[Entry]
         return found
 
     if look() and not cut_short:
-        _wait(keeper, look, terms.grace)
+        _wait(keeper, look, max(terms.grace, SHARED_SECONDS * bool(briefing.postponed.shared)))
     described = _describe(found, keeper, briefing)
     _stop_by_their_rules(keeper, briefing, found)
     signals.stop(left, is_hurried=keeper.is_hurried)
@@ -75,19 +76,20 @@ def clear_up(keeper: Keeper, briefing: Briefing, cut_short: bool) -> list[Entry]
     _wait_gone(keeper, briefing.helpers, _HELPER_SECONDS)
     stuck = unreported(signals.stop(lambda: keeper.remaining(is_spared), seconds=0))
 
-    entries: list[Entry] = [_leak(described, briefing, cut_short)] if described else []
+    postponed = Postponed() if cut_short else briefing.postponed
+    entries: list[Entry] = [*postponed.sort_out(described, _leak(briefing, cut_short))]
     if stuck:
         text = leak_text.unstoppable(_describe(stuck, keeper, briefing))
         entries.append(Finding(THE_RUN, Verdict.COULD_NOT_GRADE, text))
     return entries
 
 
-def _leak(processes: list[Description], briefing: Briefing, cut_short: bool) -> Leak:
+def _leak(briefing: Briefing, cut_short: bool) -> Leak:
     test, terms = briefing.channel.running(), briefing.terms
     scope = Scope.FUNCTION if test else Scope.RUN if briefing.progress else Scope.COMMAND
     status = LeakStatus.WARN if terms.warn else LeakStatus.FAIL
     status = LeakStatus.CUT_SHORT if cut_short else status
-    return Leak(scope, test, None, processes, status, terms.grace, stopped=True)
+    return Leak(scope, test, None, [], status, terms.grace, stopped=True)
 
 
 def _describe(found: list[Process], keeper: Keeper, briefing: Briefing) -> list[Description]:
@@ -95,8 +97,8 @@ def _describe(found: list[Process], keeper: Keeper, briefing: Briefing) -> list[
     for process, each in zip(found, describe.processes(found, {}), strict=True):
         each = each._replace(orphan=process.parent == os.getpid() and process.pid != keeper.runner)
         if known := briefing.known.get(process.identity):
-            each = each._replace(
-                command=known.command, started_at=known.started_at, source=known.source
+            each = known._replace(
+                depth=each.depth, state=each.state, age=each.age, ports=each.ports
             )
         elif briefing.has_redact_hook:  # it went with the runner, so show nothing it might hide
             each = each._replace(command=redact.escape(f"{process.name} {redact.HIDDEN}"))

@@ -6,7 +6,7 @@ from pytest_procsafe._keeper import cleanup
 from pytest_procsafe._keeper.briefing import Briefing
 from pytest_procsafe._keeper.channel import Channel
 from pytest_procsafe._keeper.keeper import Keeper
-from pytest_procsafe._keeper.messages import Terms
+from pytest_procsafe._keeper.messages import KEEPER_KILLED, Terms
 from pytest_procsafe._report import leak_text
 from pytest_procsafe._report.run_report import THE_RUN, Entry, Finding, ReportFiles, RunReport
 
@@ -68,7 +68,7 @@ def _see_out(
     if keeper.timed_out:
         late.append(Finding(THE_RUN, Verdict.COULD_NOT_GRADE, "the command timed out"))
     elif not keeper.runner:
-        late.append(Finding(THE_RUN, Verdict.COULD_NOT_GRADE, "the keeper was killed"))
+        late.append(Finding(THE_RUN, Verdict.COULD_NOT_GRADE, KEEPER_KILLED))
     elif died and progress:
         test = briefing.channel.running()
         when = f"while running {test}" if test else "outside any test"
@@ -96,6 +96,6 @@ def _amend(briefing: Briefing, late: list[Entry], returncode: int) -> RunReport:
         from pytest_procsafe._report import outputs
 
         # Had the runner lived, it would have told of its own entries.
-        files = progress.files if progress else ReportFiles()
+        files = progress.files if progress else None
         outputs.publish(report, files, [*briefing.entries, *late])
     return report

@@ -3,9 +3,12 @@
 from typing import NamedTuple
 
 from pytest_procsafe._report.leak import Description
+from pytest_procsafe._report.postponed import Postponed
 from pytest_procsafe._report.run_report import Entry, ReportFiles, RunReport
 from pytest_procsafe._system.process import Identity, Process
 from pytest_procsafe._tracking.owners import DEFAULT_GRACE
+
+KEEPER_KILLED = "the keeper was killed"
 
 
 class Terms(NamedTuple):
@@ -65,5 +68,15 @@ class Late(NamedTuple):
 
 
 KeeperMessage = (
-    Entry | Terms | Progress | Secret | Spared | Helper | StopRule | Known | WorkerStarted | Late
+    Entry
+    | Terms
+    | Progress
+    | Secret
+    | Spared
+    | Helper
+    | Postponed
+    | StopRule
+    | Known
+    | WorkerStarted
+    | Late
 )

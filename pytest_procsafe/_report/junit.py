@@ -63,7 +63,7 @@ def _merge(cases: list[Element], graded: GradedTest, missing: str) -> None:
     if (
         len(cases) == 1
         and not missing
-        and {each.tag for each in results} == {_TAGS[graded.verdict]}
+        and [each.tag for each in results] == [_TAGS[graded.verdict]]
     ):
         return
     texts = [each.text for each in results if each.tag != "skipped"]
@@ -87,11 +87,13 @@ def _new_result(case: Element, verdict: Verdict | None, reason: str, text: str) 
 def _save(root: Element, path: str, report: RunReport) -> None:
     suite = next(root.iter("testsuite"))
     titles = {finding.title for finding in report.findings}
-    suite[:] = [  # they may be there from an earlier call
-        each
-        for each in suite
-        if each.get("classname") != _FINDINGS or each.get("name", "").split(" #")[0] not in titles
-    ]
+
+    def is_outdated(case: Element) -> bool:
+        """An interrupted test's, which has no name; or a finding's from an earlier call."""
+        title = case.get("name", "").split(" #")[0]
+        return not title or (case.get("classname") == _FINDINGS and title in titles)
+
+    suite[:] = [each for each in suite if each.tag != "testcase" or not is_outdated(each)]
     seen: Counter[str] = Counter()
     for title, verdict, text, _ in report.findings:
         seen[title] += 1

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pytest_procsafe._core.redact import escape
 from pytest_procsafe._core.scope import Scope
 from pytest_procsafe._core.test_ids import parse_id
-from pytest_procsafe._report.leak import SHOWN, Description, Leak, LeakStatus
+from pytest_procsafe._report.leak import SHOWN, Cause, Description, Leak, LeakStatus
 
 DEFAULT_WIDTH = 100
 _PROSE_WIDTH = 80
@@ -16,6 +16,13 @@ _COMMAND_LINES = 3
 
 
 def _fix(leak: Leak) -> str:
+    if leak.cause in (Cause.SHARED, Cause.BLOCKED_EXIT):
+        return (
+            "A module, a class or a wider fixture still held {them}, but never stopped {them}. "
+            "Do that in a teardown or with atexit."
+        )
+    if leak.cause is Cause.ESCAPED:
+        return "A pool or server that several tests use started {them}. Stop {them} in the test."
     if leak.scope is Scope.COMMAND:
         return "Have the command stop {them} before it exits."
     if leak.scope is Scope.RUN:
@@ -64,7 +71,17 @@ def title(leak: Leak) -> str:
 def headline(leak: Leak) -> str:
     if leak.status is LeakStatus.CUT_SHORT:
         return f"{count(leak.processes)} still ran when {owner(leak)} was cut short"
+    if leak.cause is Cause.SHARED:
+        return f"{count(leak.processes)} that {owner(leak)} started outlived the whole run"
+    if leak.cause is Cause.BLOCKED_EXIT:
+        return f"{count(leak.processes)} that {owner(leak)} started kept Python from exiting"
+    if leak.cause is Cause.ESCAPED:
+        return f"{count(leak.processes)} born during {owner(leak)} outlived the whole run"
     return f"{count(leak.processes)} outlived {owner(leak)} by more than {leak.grace:g} s"
+
+
+def in_brief(leak: Leak) -> str:
+    return f"{owner(leak)}: {count(leak.processes)}, {leak.processes[0].command[:60]}"
 
 
 def render(leak: Leak, terminal_width: int | None = None) -> str:
@@ -78,6 +95,10 @@ def render(leak: Leak, terminal_width: int | None = None) -> str:
         advice = f"{they} will be stopped when the run ends."
     if leak.status is not LeakStatus.CUT_SHORT:
         advice += " " + _fix(leak).format(them=them, they_are=they_are)
+    if leak.status is LeakStatus.WARN and leak.cause is not Cause.FORGOTTEN:
+        # The list that the summary offers for pasting was printed before this was known.
+        name = escape(leak.fixture or leak.test or "")
+        advice += f" To let it pass, add {name} to procsafe_known_leaks."
     first = headline(leak)  # whole in files, where it is read as the summary
     if terminal_width:
         first = textwrap.fill(first, width, break_long_words=False, break_on_hyphens=False)
@@ -91,6 +112,29 @@ def render(leak: Leak, terminal_width: int | None = None) -> str:
             )
         )
     return "\n\n".join([*paragraphs, _prose(advice, width)])
+
+
+def suspects(groups: list[tuple[str, list[Description]]]) -> str:
+    """`groups` has who forgot them, and the processes. Empty if there are none."""
+    lines = [
+        f"  {each.pid}  {each.command[:80]}  ({_whereabouts(each)}forgotten by {who})"
+        for who, processes in groups
+        for each in processes
+    ]
+    more = [f"  and {len(lines) - SHOWN:,} more"] if len(lines) > SHOWN else []
+    return (
+        "\n".join(["Still running when this test failed:", *lines[:SHOWN], *more]) if lines else ""
+    )
+
+
+def _whereabouts(process: Description) -> str:
+    if process.ports:
+        return f"{_listening(process)}, "
+    return f"working in {process.directory}, " if process.directory else ""
+
+
+def _listening(process: Description) -> str:
+    return "listening on " + " ".join(f":{port}" for port in process.ports[:8])
 
 
 def unstoppable(processes: list[Description], width: int = DEFAULT_WIDTH) -> str:
@@ -119,13 +163,17 @@ def listing(processes: list[Description], width: int = DEFAULT_WIDTH) -> str:
             lines += _wrap(command, width, f"    {times:,} of  ", " " * 8)
         if others := sum(times for _, times in commonest[3:]):
             lines.append(f"    {others:,} others")
-    sites = {each.started_at: each.source for each in shown if each.started_at}
+    sites = {
+        f"  {'through' if index else 'started at':>10} {place}": source
+        for each in shown
+        for index, (place, source) in enumerate(each.lines)
+    }
     if sites:
         lines.append("")
-    for place, source in sites.items():
-        line = f"  started at {place}" + (f":  {source}" if source else "")
+    for head, source in sites.items():
+        line = head + (f":  {source}" if source else "")
         if len(line) > width and source:
-            lines += [f"  started at {place}:", *_wrap(source, width, " " * 4, " " * 6)]
+            lines += [f"{head}:", *_wrap(source, width, " " * 4, " " * 6)]
         else:
             lines.append(line)
     return "\n".join(lines)
@@ -148,7 +196,7 @@ def _details(process: Description) -> str:
     if process.age is not None:
         details.append(f"{process.age:.1f} s old")
     if process.ports:
-        details.append("listening on " + " ".join(f":{port}" for port in process.ports[:8]))
+        details.append(_listening(process))
     return ", ".join(details)
 
 

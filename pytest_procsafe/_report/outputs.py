@@ -12,11 +12,13 @@ from pytest_procsafe._report.leak import Leak
 from pytest_procsafe._report.run_report import THE_RUN, Entry, Finding, ReportFiles, RunReport
 
 
-def publish(report: RunReport, files: ReportFiles, untold: list[Entry]) -> None:
+def publish(report: RunReport, files: ReportFiles | None, untold: list[Entry]) -> None:
     _announce(untold, report.verdict)
-    if files.junit and (report.findings or not files.pytest_wrote_junit):
+    if files is None:
+        return
+    if files.junit and (report.findings or not files.has_junit):
         with failure_noted_in(report, files.junit):
-            (junit.add_findings if files.pytest_wrote_junit else junit.write)(files.junit, report)
+            (junit.add_findings if files.has_junit else junit.write)(files.junit, report)
     if files.json:
         with failure_noted_in(report, files.json):
             write_json(files.json, report)
@@ -73,6 +75,7 @@ def write_json(path: str, report: RunReport) -> None:
 
 
 def _json_content(report: RunReport) -> dict[str, object]:
+    leaked = {process.pid for leak in report.leaks for process in leak.processes}
     return {
         "format": JSON_FORMAT,
         "verdict": report.verdict.value,
@@ -82,6 +85,11 @@ def _json_content(report: RunReport) -> dict[str, object]:
             for _, (test, verdict, reason) in sorted(report.tests.items())
         ],
         "leaks": _json_rows(report.leaks),
+        "shared": [
+            row | {"status": "shared"}
+            for row in _json_rows(report.shared)
+            if row["pid"] not in leaked
+        ],
         "zombies": [zombie._asdict() for zombie in report.zombies],
         "assertions": [],
         "findings": [

@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 from pytest_procsafe._core.verdict import Verdict
-from pytest_procsafe._report.leak import Leak, LeakStatus, Zombie
+from pytest_procsafe._report.leak import Leak, LeakStatus, Shared, Zombie
 
 THE_RUN = "the run"
 
-_ENDINGS = {
-    1: (Verdict.FAIL, "a plugin failed it, as a threshold for coverage does"),
-    2: (Verdict.COULD_NOT_GRADE, "it was interrupted"),
-    3: (Verdict.COULD_NOT_GRADE, "pytest had an internal error"),
-    4: (Verdict.COULD_NOT_GRADE, "pytest was used wrongly"),
-    5: (Verdict.COULD_NOT_GRADE, "no test was collected"),
-    6: (Verdict.FAIL, "it raised too many warnings"),
-}
+_FAILING_STATUSES = (1, 6)  # pytest's for failed tests, and for too many warnings
 
 
 class GradedTest(NamedTuple):
@@ -35,7 +30,7 @@ class Finding(NamedTuple):
     shown: bool = False  # its feature prints it in the terminal, in a form of its own
 
 
-Entry = GradedTest | Finding | Leak | Zombie
+Entry = GradedTest | Finding | Leak | Shared | Zombie
 
 
 class ReportFiles(NamedTuple):
@@ -43,11 +38,22 @@ class ReportFiles(NamedTuple):
 
     json: str | None = None
     junit: str | None = None
-    pytest_wrote_junit: bool = False
+    earlier_junit: object = None  # `stamp` of the file as it was before this run
 
     @property
     def any(self) -> bool:
         return bool(self.json or self.junit)
+
+    @property
+    def has_junit(self) -> bool:
+        """Whether this run has written that file by now."""
+        return os.path.isfile(self.junit or "") and stamp(self.junit) != self.earlier_junit
+
+
+def stamp(path: str | None) -> object:
+    with suppress(OSError):
+        return os.stat(path or "").st_mtime_ns
+    return None
 
 
 class RunReport:
@@ -62,6 +68,7 @@ class RunReport:
         self.backend: str | None = None
         self.tests: dict[str, GradedTest] = {}
         self.leaks: list[Leak] = []
+        self.shared: list[Leak] = []
         self.zombies: list[Zombie] = []
         self.sections: dict[str, object] = {}  # features' own keys in the JSON report
         # How pytest or the command ended, unless the entries account for that.
@@ -85,6 +92,8 @@ class RunReport:
                 self._findings[entry] = None
             case Zombie():
                 self.zombies.append(entry)
+            case Shared(leak):
+                self.shared.append(leak)
             case Leak():
                 self._add_leak(entry)
 
@@ -103,10 +112,10 @@ class RunReport:
         elif leak.status is LeakStatus.FAIL:
             self.add(Finding(leak_text.title(leak), Verdict.FAIL, leak_text.render(leak), True))
 
-    def end_with(self, returncode: int) -> None:
+    def end_with(self, returncode: int, reason: str = "") -> None:
         """pytest's exit status, which the entries so far do not account for."""
-        unknown = Verdict.COULD_NOT_GRADE, f"it ended with status {returncode}"
-        ending = Finding(THE_RUN, *_ENDINGS.get(returncode, unknown))
+        verdict = Verdict.FAIL if returncode in _FAILING_STATUSES else Verdict.COULD_NOT_GRADE
+        ending = Finding(THE_RUN, verdict, reason or f"pytest exited with status {returncode}")
         if returncode and ending.verdict.outranks(self._verdict_of_entries()):
             self.add(ending)
         self.returncode = returncode or self.returncode

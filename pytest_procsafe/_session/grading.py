@@ -2,10 +2,12 @@
 
 import threading
 from collections.abc import Generator
+from contextlib import nullcontext
 
 import pytest
 
-from pytest_procsafe._core.printable import printable
+from pytest_procsafe._core import descriptors
+from pytest_procsafe._core.redact import printable
 from pytest_procsafe._core.verdict import CouldNotGrade, Verdict
 from pytest_procsafe._report.run_report import THE_RUN
 from pytest_procsafe._session import errors, private
@@ -49,13 +51,17 @@ class Grader:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         run = self._run
-        if run.heard or call.excinfo:
-            self._grade(item, report, call.excinfo.value if call.excinfo else None)
-        if run.role is not Role.TRIAL:
-            run.config.hook.pytest_procsafe_report_ready(item=item, report=report)
-        if report.outcome != "passed" and run.was_asked_for:
-            set_data(report, data_of(report)._replace(reason=reason_of(report)))
+        with descriptors.room() if run.heard or call.excinfo else nullcontext():
+            if run.heard or call.excinfo:
+                self._grade(item, report, call.excinfo.value if call.excinfo else None)
+            if run.role is not Role.TRIAL:
+                run.config.hook.pytest_procsafe_report_ready(item=item, report=report)
+            self._redact_reason(report)
         return report
+
+    def _redact_reason(self, report: Report) -> None:
+        if report.outcome != "passed" and self._run.was_asked_for:
+            set_data(report, data_of(report)._replace(reason=reason_of(report)))
 
     def _grade(
         self, item: pytest.Item, report: pytest.TestReport, error: BaseException | None
@@ -121,8 +127,15 @@ class Grader:
     def grade_collection(self, report: pytest.CollectReport) -> None:
         reasons, places = self._take([])
         if reasons:
-            set_could_not_grade(report, reasons, places)
+            # With its name, for xdist drops a report whose text it has seen.
+            set_could_not_grade(report, reasons, f"{places}\n  in {report.nodeid}")
             report.result = []
+        self._redact_reason(report)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed and data_of(report).verdict is not None:
+            private.session_of(self._run.config).testsfailed -= 1  # or no other module would run
 
     def blame_the_run(self) -> None:
         """For what was heard outside any test or module."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_procsafe._core import verdict
+from pytest_procsafe._core import descriptors, verdict
 from pytest_procsafe._core.verdict import CouldNotGrade, Verdict
 from pytest_procsafe._report.run_report import THE_RUN
 from pytest_procsafe._session import private
@@ -56,7 +56,8 @@ class SessionPlugin:
     def start_grading(self) -> Grader:
         with self._loading:
             if self._grader is None:
-                from pytest_procsafe._session.grading import Grader
+                with descriptors.room():
+                    from pytest_procsafe._session.grading import Grader
 
                 self._grader = Grader(self._run)
                 self.config.pluginmanager.register(self._grader, "procsafe-grader")
@@ -94,15 +95,22 @@ class SessionPlugin:
         self._gave_up = True
         return True
 
+    def pause(self) -> None:
+        """Until the session: pytester may only want the configuration, and never start one."""
+        if self in verdict.sessions:
+            verdict.sessions.remove(self)
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_cmdline_main(self) -> int | None:
+        self.pause()
+        verdict.sessions.append(self)
         if not self._gave_up:
             return None
         self.start_grading().blame_the_run()
         return self._run.report.exit_code()
 
-    @pytest.hookimpl(trylast=True)
-    def pytest_sessionstart(self) -> None:
+    def configure(self) -> None:
+        """After pytest's own plugins have been."""
         run = self._run
         if run.role is Role.WORKER:
             from pytest_procsafe._session.xdist import FromWorker
@@ -111,9 +119,22 @@ class SessionPlugin:
             self.config.pluginmanager.register(self._worker, "procsafe-worker")
         else:
             self._junit_cases = private.JUnitCases.of(self.config)
+            before = run.files
+            run.find_files(self.config.option, getattr(self._junit_cases, "path", None))
+            if run.keeper and run.files != before:
+                run.keeper.tell_progress(run.report, run.files, is_final=False)
         if run.was_asked_for and run.files.any:
+            descriptors.reserve()
             self.start_grading()  # for each reason that is written must be redacted
             self._follows_each_test = run.keeper is not None
+
+    def pytest_report_header(self) -> str | None:
+        is_idle = self._run.settings.are_for_the_guard and not self._run.is_guarded
+        return (
+            "procsafe: the guard is off, so its settings do nothing: give `-p procsafe`"
+            if is_idle
+            else None
+        )
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_setupnodes(self) -> None:
@@ -135,8 +156,6 @@ class SessionPlugin:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if report.failed and hasattr(report, ATTRIBUTE):
-            private.session_of(self.config).testsfailed -= 1  # or no other module would run
         if not report.passed:
             self.pytest_runtest_logreport(report)
 
@@ -148,7 +167,8 @@ class SessionPlugin:
         if report.outcome == "failed" or self._follows_each_test:
             self._saw_our_data |= hasattr(report, ATTRIBUTE)
             if self._run.keeper and self._run.role is Role.MAIN:
-                self._results.catch_up()  # the keeper must know, should it have to end the run
+                with descriptors.room():  # the keeper must know, should it have to end the run
+                    self._results.catch_up()
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self._run.interruption = excinfo.value
@@ -158,9 +178,18 @@ class SessionPlugin:
         """After every plain implementation, and before the terminal's summary."""
         try:
             yield
+        except (SystemExit, pytest.exit.Exception) as error:
+            if not self._has_a_part():
+                raise
+            status = error.code or 0 if isinstance(error, SystemExit) else error.returncode
+            if status is not None:  # which we may have to overrule
+                session.exitstatus = status if isinstance(status, int) else 1
         except BaseException as error:  # from the teardown of a session that stopped early
             if not self.gives_up_on(error):
-                self._run.add_finding(THE_RUN, Verdict.FAIL, f"its last teardown raised {error!r}")
+                if self._has_a_part():
+                    self._run.add_finding(
+                        THE_RUN, Verdict.FAIL, f"its last teardown raised {error!r}"
+                    )
                 raise
         finally:
             self.config.hook.pytest_procsafe_session_over(session=session)
@@ -175,19 +204,24 @@ class SessionPlugin:
         run = self._run
         self._results.settle(session)
         did_not_pass = run.report.verdict is not Verdict.PASS
-        if self._junit_cases:
-            run.files = run.files._replace(pytest_wrote_junit=True)
-            if did_not_pass:
-                self._results.regrade_junit(self._junit_cases.ids)
+        if did_not_pass and self._junit_cases and run.files.has_junit:
+            self._results.regrade_junit(self._junit_cases.ids)
         if did_not_pass or self.config.hook.pytest_procsafe_summary.get_hookimpls():
             from pytest_procsafe._session import terminal
 
             terminal.show(run)
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_unconfigure(self) -> Generator[None]:
+        try:
+            yield
+        except CouldNotGrade:
+            return  # it has been heard
+
     def _close(self) -> None:
         """The last thing that pytest does, and only now is its exit status final."""
         run = self._run
-        verdict.sessions.remove(self)
+        self.pause()
         if self._grader:
             self._grader.blame_the_run()
         session = private.session_of(self.config)
@@ -195,4 +229,4 @@ class SessionPlugin:
             self._results.publish(session)
         run.untold.clear()
         if run.keeper and run.role in (Role.MAIN, Role.WORKER):
-            run.keeper.finish(run.report, run.files)
+            run.keeper.tell_progress(run.report, run.files, is_final=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 import tempfile
 import traceback
@@ -14,6 +15,8 @@ import pytest
 from _pytest.junitxml import xml_key
 from _pytest.python import path_matches_patterns
 from _pytest.runner import pytest_runtest_call, runtestprotocol
+
+_MADE_FIXTURE = r"_(?:unittest|xunit)_(\w+?)_fixture_(.+)"
 
 
 def started_from_command_line() -> bool:
@@ -50,23 +53,31 @@ def is_subtest(report: object) -> bool:
     return hasattr(report, "context")
 
 
-def xdist_reached_maxfail(config: pytest.Config) -> bool:
-    """It calls that an interruption."""
-    distributor = config.pluginmanager.get_plugin("dsession")
-    return distributor is not None and 0 < (distributor.maxfail or 0) <= distributor.countfailures
+def stopped_for_failures(session: pytest.Session) -> bool:
+    """Under --stepwise, or xdist's --maxfail. Each calls that an interruption."""
+    if distributor := session.config.pluginmanager.get_plugin("dsession"):
+        return bool(0 < (distributor.maxfail or 0) <= distributor.countfailures)
+    return bool(session.shouldstop and session.config.getoption("stepwise", False))
+
+
+def name_of(fixture: pytest.FixtureDef[Any]) -> str:
+    """pytest makes fixtures of `setUpClass` and its like, under names of its own."""
+    made = fixture.argname[0] == "_" and re.fullmatch(_MADE_FIXTURE, fixture.argname)
+    return f"{made[2]}.{made[1]}" if made else fixture.argname
 
 
 class JUnitCases:
     """The test behind each case of pytest's JUnit file. A case's name may have been changed."""
 
-    def __init__(self, cases: list[Any]) -> None:
-        self._cases = cases
-        self.ids: list[str] = []
+    def __init__(self, writer: Any) -> None:
+        self.path: str = writer.logfile
+        self._cases = writer.node_reporters_ordered
+        self.ids = [""] * len(self._cases)
 
     @classmethod
     def of(cls, config: pytest.Config) -> JUnitCases | None:
         writer = config.stash.get(xml_key, None)
-        return cls(writer.node_reporters_ordered) if writer else None
+        return cls(writer) if writer else None
 
     def note(self, test: str) -> None:
         """Just after one of its reports has been logged."""

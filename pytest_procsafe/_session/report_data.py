@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from pytest_procsafe._core import transport
-from pytest_procsafe._core.printable import printable
+from pytest_procsafe._core.redact import printable
 from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._session.run_state import ATTRIBUTE, Report
 

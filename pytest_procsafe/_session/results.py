@@ -2,11 +2,12 @@
 
 import pytest
 
+from pytest_procsafe._core.redact import printable
 from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._report.run_report import THE_RUN, GradedTest
 from pytest_procsafe._session import private
 from pytest_procsafe._session.report_data import data_of, reason_of, verdict_of
-from pytest_procsafe._session.run_state import RunState
+from pytest_procsafe._session.run_state import Report, RunState
 
 _EXIT = pytest.ExitCode
 _ONLY_LIST = ("collectonly", "setuponly", "showfixtures", "show_fixtures_per_test")
@@ -20,6 +21,7 @@ class Results:
         self._entered = 0  # of `run.logged`
         self._failed = 0  # as pytest counts them
         self._any_passed = False
+        self._subtests: dict[str, list[Report]] = {}  # until their test's own report has come
         self._status: int | None = None  # as we last left it
 
     def catch_up(self) -> None:
@@ -27,14 +29,19 @@ class Results:
         for report in logged[self._entered :]:
             if report.outcome == "passed":
                 self._any_passed |= report.when == "call"
-                if report.when != "call" or not lists_passes:
+                if report.when != "call" or not (lists_passes or self._subtests):
                     continue
-            verdict = verdict_of(report)
-            if verdict is not None or report.skipped:
-                reason = None if verdict is Verdict.PASS else reason_of(report)
-                self._run.add(GradedTest(report.nodeid, verdict, reason))
             is_forgiven = report.when == "collect" and data_of(report).verdict is not None
             self._failed += report.failed and not is_forgiven
+            if private.is_subtest(report):
+                self._subtests.setdefault(report.nodeid, []).append(report)
+                continue
+            subtests = self._subtests.pop(report.nodeid, [])
+            if verdict_of(report) is not None or report.skipped:  # else it will be run again
+                for each in (*subtests, report):
+                    verdict = verdict_of(each)
+                    reason = None if verdict is Verdict.PASS else reason_of(each)
+                    self._run.add(GradedTest(each.nodeid, verdict, reason))
         self._entered = len(logged)
 
     def settle(self, session: pytest.Session) -> None:
@@ -42,7 +49,8 @@ class Results:
         report = self._run.report
         self.catch_up()
         if self._status is None:
-            report.end_with(self._unexplained(session))
+            status = self._unexplained(session)
+            report.end_with(status, self._reason_for(status))
             if report.exit_code() == _EXIT.OK:
                 self._check_something_was_measured()
         elif session.exitstatus != self._status:
@@ -52,7 +60,7 @@ class Results:
     def _unexplained(self, session: pytest.Session) -> int:
         """The exit status, unless it only follows from verdicts that the result has too."""
         status, ours = int(session.exitstatus), self._run.report.exit_code()
-        if status == _EXIT.INTERRUPTED and private.xdist_reached_maxfail(self._run.config):
+        if status == _EXIT.INTERRUPTED and ours and private.stopped_for_failures(session):
             return 0
         if status == _EXIT.TESTS_FAILED:
             by_reports = session.testsfailed or session.shouldfail
@@ -60,12 +68,21 @@ class Results:
         is_ours = status == ours and self._run.interruption is None
         return 0 if is_ours or (status == _EXIT.NO_TESTS_COLLECTED and ours) else status
 
+    def _reason_for(self, status: int) -> str:
+        if isinstance(ending := self._run.interruption, pytest.exit.Exception):
+            return printable(f"pytest.exit(): {ending.msg}")
+        if ending is not None:
+            return "it was interrupted"
+        return "no test was collected" if status == _EXIT.NO_TESTS_COLLECTED else ""
+
     def _check_something_was_measured(self) -> None:
         run = self._run
         verdicts = {each.verdict for each in run.report.tests.values()}
         if run.interruption is not None and run.was_asked_for:
             run.add_finding(THE_RUN, Verdict.COULD_NOT_GRADE, "pytest.exit() ended it early")
-        elif not (verdicts or self._any_passed) or any(map(run.config.getoption, _ONLY_LIST)):
+        elif not (verdicts or self._any_passed) or any(
+            map(vars(run.config.option).get, _ONLY_LIST)
+        ):
             run.report.only_listed = True
         elif verdicts == {None} and not self._any_passed and run.is_guarded:
             run.add_finding(THE_RUN, Verdict.COULD_NOT_GRADE, "every test was skipped")

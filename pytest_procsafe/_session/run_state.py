@@ -5,7 +5,10 @@ from __future__ import annotations
 import argparse
 import enum
 import os
+import shlex
 from collections import defaultdict
+from contextlib import suppress
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import pytest
@@ -18,6 +21,7 @@ from pytest_procsafe._report.run_report import (
     Finding,
     ReportFiles,
     RunReport,
+    stamp,
 )
 from pytest_procsafe._session import settings
 
@@ -45,8 +49,8 @@ class RunState:
 
     def __init__(self, config: pytest.Config, options: argparse.Namespace) -> None:
         self.config = config
-        self.files = _report_files(config, options)
-        _void_earlier_report(self.files.json)  # first, for a bad setting ends the run
+        self.files = ReportFiles()
+        self.find_files(options)  # first, for a bad setting ends the run
         self.settings = settings.read(config, options)
         self.report = RunReport(self.settings.could_not_grade_exit)
         self.is_guarded = False
@@ -59,6 +63,14 @@ class RunState:
         self.untold: list[Entry] = []  # what the user has yet to be shown
         self._notes: dict[type, list[Any]] = defaultdict(list)
         self.pid = os.getpid()
+
+    def find_files(self, options: argparse.Namespace, junit: str | None = None) -> None:
+        """Again once pytest is configured: a conftest.py may have changed the options."""
+        json = _path(self.config, options.procsafe_report)
+        if json != self.files.json:
+            _void_earlier_report(json)
+        junit = junit or _path(self.config, os.path.expandvars(vars(options).get("xmlpath") or ""))
+        self.files = ReportFiles(json, junit, stamp(junit))
 
     @property
     def role(self) -> Role:
@@ -87,7 +99,7 @@ class RunState:
             self.keeper.send(data)
 
     def add_finding(self, title: str, verdict: Verdict, text: str, shown: bool = False) -> None:
-        from pytest_procsafe._core.printable import printable
+        from pytest_procsafe._core.redact import printable
 
         self.add(Finding(printable(title), verdict, printable(text), shown))
 
@@ -95,12 +107,22 @@ class RunState:
         return self._notes[kind]
 
 
-def _report_files(config: pytest.Config, options: argparse.Namespace) -> ReportFiles:
-    def path(name: str | None) -> str | None:
-        return str(config.invocation_params.dir / os.path.expanduser(name)) if name else None
+def _path(config: pytest.Config, name: str | None) -> str | None:
+    return str(config.invocation_params.dir / os.path.expanduser(name)) if name else None
 
-    junit = getattr(options, "xmlpath", None)
-    return ReportFiles(path(options.procsafe_report), path(junit and os.path.expandvars(junit)))
+
+def void_report_early(config: Any) -> None:
+    """As we are loaded, before the options are parsed: the next plugin may crash."""
+    with suppress(ValueError, pytest.UsageError):
+        given = [*config.getini("addopts"), *shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))]
+        words = [
+            word
+            for each in (*given, *config.invocation_params.args)
+            for word in str(each).split("=", 1)
+        ]
+        for option, name in pairwise(words):
+            if option == "--procsafe-report" and not name.startswith("-"):
+                _void_earlier_report(_path(config, name))
 
 
 def _void_earlier_report(path: str | None) -> None:

@@ -2,9 +2,14 @@
 
 import argparse
 import os
+import re
 from typing import Any, NamedTuple, NoReturn
 
 import pytest
+
+_LEAKS = ("fail", "warn", "strict")
+# A line that is quoted, is a list or part of one, or has a comment.
+_NOT_ONE_ENTRY = r"""^["']|^\[(\s*["'].*|[^\]]*\]?)$|^\]$|,$|\s#\s|^[^\[]*(,\s|\*,)"""
 
 
 class Settings(NamedTuple):
@@ -13,6 +18,7 @@ class Settings(NamedTuple):
     # The guard
     backend: str
     warn: bool
+    strict: bool
     grace: float
     stop_at_once: bool
     known_leaks: frozenset[str]
@@ -25,6 +31,14 @@ class Settings(NamedTuple):
     gate_paths: list[str]
     suggest_targets: list[str]
 
+    @property
+    def are_for_the_guard(self) -> bool:
+        """Whether any is set that does nothing while the guard is off."""
+        listed = self.known_leaks or self.may_outlive
+        return bool(
+            self.backend != "auto" or self.warn or self.strict or self.stop_at_once or listed
+        )
+
 
 def declare(parser: pytest.Parser) -> None:
     option, setting = parser.getgroup("procsafe").addoption, parser.addini
@@ -33,8 +47,8 @@ def declare(parser: pytest.Parser) -> None:
     )
     option(
         "--procsafe-leaks",
-        choices=("fail", "warn"),
-        help="With -p procsafe: whether a leaked process fails its test (default: fail).",
+        choices=_LEAKS,
+        help="Switch the guard on, and override procsafe_leaks.",
     )
     option("--procsafe-controls", action="store_true", help="Run every positive control.")
     option(
@@ -59,7 +73,11 @@ def declare(parser: pytest.Parser) -> None:
         "Where evidence is kept, relative to the rootdir (default: .procsafe/artifacts).",
         default=".procsafe/artifacts",
     )
-    setting("procsafe_leaks", "What a leak does: fail (default) or warn.", default="fail")
+    setting(
+        "procsafe_leaks",
+        "fail (default) or warn on a leak; strict also fails on a process that is still held.",
+        default="fail",
+    )
     setting(
         "procsafe_grace",
         "Seconds that a process may outlast its owner (default: 0.5).",
@@ -102,16 +120,17 @@ def declare(parser: pytest.Parser) -> None:
 
 
 def read(config: pytest.Config, options: argparse.Namespace) -> Settings:
-    leaks = _choice(config, "procsafe_leaks", "fail", "warn")
+    leaks = options.procsafe_leaks or _choice(config, "procsafe_leaks", *_LEAKS)
     settings = Settings(
         could_not_grade_exit=_value(config, "procsafe_could_not_grade_exit"),
         artifacts=_directory(config, "procsafe_artifacts"),
         backend=_choice(config, "procsafe_backend", "auto", "keeper", "portable"),
-        warn=(options.procsafe_leaks or leaks) == "warn",
+        warn=leaks == "warn",
+        strict=leaks == "strict",
         grace=_seconds(config, "procsafe_grace"),
         stop_at_once=_choice(config, "procsafe_stop", "run", "test") == "test",
-        known_leaks=frozenset(_strings(config, "procsafe_known_leaks")),
-        may_outlive=tuple(_strings(config, "procsafe_may_outlive")),
+        known_leaks=frozenset(_lines(config, "procsafe_known_leaks")),
+        may_outlive=tuple(_lines(config, "procsafe_may_outlive")),
         controls=options.procsafe_controls,
         gate=options.procsafe_gate,
         suggest=options.procsafe_suggest,
@@ -158,6 +177,14 @@ def _strings(config: pytest.Config, key: str) -> list[str]:
     if not all(isinstance(entry, str) for entry in value):
         refuse(key, "a list of strings", value)
     return value
+
+
+def _lines(config: pytest.Config, key: str) -> list[str]:
+    entries = _strings(config, key)
+    for entry in entries:
+        if re.search(_NOT_ONE_ENTRY, entry):
+            refuse(key, "one entry a line, without quotes, commas, brackets or comments", entry)
+    return entries
 
 
 def _directory(config: pytest.Config, key: str) -> str:

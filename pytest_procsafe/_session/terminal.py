@@ -82,7 +82,8 @@ class Terminal:
             _count(terminal, verdict, report)
 
     def _count_findings(self, terminal: pytest.TerminalReporter) -> None:
-        """Last, for pytest's short summary would list their titles as paths."""
+        """After pytest's short summary, which lists subtests, and would take titles for paths."""
+        _drop(terminal, lambda each: each.failed and private.is_subtest(each))
         for finding in self._run.report.findings:
             _count(terminal, finding.verdict, _stand_in(finding.title, finding.text))
         private.recolour(terminal)

@@ -150,13 +150,13 @@ def working_directory(pid: int) -> str | None:
     return None
 
 
-def now() -> float:
-    """On the clock of `Process.start`."""
-    return time.clock_gettime(time.CLOCK_BOOTTIME) * os.sysconf("SC_CLK_TCK")
+def tick() -> int:
+    """The `start` of a process that is born now."""
+    return int(time.clock_gettime(time.CLOCK_BOOTTIME) * os.sysconf("SC_CLK_TCK"))
 
 
 def age(process: Process) -> float:
-    return (now() - process.start) / os.sysconf("SC_CLK_TCK")
+    return (tick() - process.start) / os.sysconf("SC_CLK_TCK")
 
 
 def own_arguments() -> range:

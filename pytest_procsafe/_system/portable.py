@@ -90,8 +90,8 @@ def working_directory(pid: int) -> str | None:
     return None
 
 
-def now() -> float:
-    return time.time() * _MICROSECONDS
+def tick() -> int:
+    return int(time.time() * _MICROSECONDS)
 
 
 def age(process: Process) -> float:

@@ -16,8 +16,8 @@ keep_last_pid_at_hand = _system.keep_last_pid_at_hand
 last_pid = _system.last_pid
 listening_ports = _system.listening_ports
 lists_children = _system.lists_children
-now = _system.now
 read = _system.read
+tick = _system.tick
 unusable = _system.unusable
 working_directory = _system.working_directory
 

@@ -32,7 +32,7 @@ def processes(
     depths: dict[int, int] = {}
     for process in found:
         claim = claims.get(process.pid)
-        site = claim.site if claim else None
+        sites = claim.spawn.sites if claim and claim.spawn else ()
         shown = len(described) < SHOWN
         depths[process.pid] = depths.get(process.parent, -1) + 1
         described.append(
@@ -44,11 +44,12 @@ def processes(
                 state=process.state,
                 age=table.age(process) if process.start else None,
                 ports=_ports(process) if shown else [],
+                directory=_directory(process) if shown else None,
                 fork=table.argv(process.pid) == sys.orig_argv,
                 orphan=bool(claim and claim.orphan),
                 guessed=bool(claim and claim.guessed),
-                started_at=_place(site, root) if site else None,
-                source=_source(site, process) if site and shown else None,
+                started_at=_place(sites[0], root) if sites else None,
+                lines=[(_place(each, root), _source(each, process)) for each in sites if shown],
             )
         )
     return described
@@ -58,6 +59,11 @@ def _ports(process: Process) -> list[int]:
     with suppress(PermissionError):
         return table.listening_ports(process.pid)
     return []
+
+
+def _directory(process: Process) -> str | None:
+    directory = table.working_directory(process.pid)
+    return directory and redact.printable(directory)
 
 
 def _place(site: Site, root: str) -> str:

@@ -25,7 +25,7 @@ def hand_over(process: ProcessLike, scope: str = "session") -> None:
                     "start it with a Procs of the wider scope"
                 )
             if member.claim.owner.scope is not Scope.OUTSIDE:
-                site = member.claim.site if member.is_root else None
-                tracker.transfer(found, tracker.guard.owner_for(Scope[scope.upper()]), site)
+                spawn = member.claim.spawn if member.is_root else None
+                tracker.transfer(found, tracker.guard.owner_for(Scope[scope.upper()]), spawn)
             return
     raise ValueError(f"process {found.pid} was not started by this run")

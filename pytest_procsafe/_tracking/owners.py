@@ -1,5 +1,6 @@
 """Who a process belongs to, and how we know."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from pytest_procsafe._core.scope import Scope
@@ -8,6 +9,13 @@ from pytest_procsafe._system.process import Process
 DEFAULT_GRACE = 0.5  # the seconds by which a process may outlast its owner
 
 Site = tuple[str, int]  # a file, and a line in it
+
+
+class Spawn(NamedTuple):
+    """What we noted as a process was started."""
+
+    sites: tuple[Site, ...]  # the test's line, and the project's innermost if that is another
+    handle: Callable[[], object] | None  # a weak reference to its `Popen`, or the like
 
 
 class Owner:
@@ -40,7 +48,7 @@ class Claim(NamedTuple):
     start: int
     born: int  # the tracker's latest mark at its birth: marks only rise, so they tell the order
     seen_mark: int  # while the pid shows this mark, it need not be read again
-    site: Site | None = None
+    spawn: Spawn | None = None
     guessed: bool = False
     pinned: bool = False  # recorded for this very process, which may lie inside another's tree
     orphan: bool = False

@@ -4,18 +4,22 @@ We wrap the low-level spawn functions, which costs nothing until something spawn
 hook would slow down every audited call in the suite.
 """
 
+import atexit
 import functools
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from types import FrameType
 from typing import Any
 
 from pytest_procsafe._core import frames
 from pytest_procsafe._core.scope import Scope
+from pytest_procsafe._core.unpatched import thread
 from pytest_procsafe._tracking import marks
-from pytest_procsafe._tracking.owners import Site
+from pytest_procsafe._tracking.owners import Site, Spawn
 from pytest_procsafe._tracking.tracker import existing_tracker
 
 THREAD_NAME = "procsafe"  # our own threads, which never spawn
@@ -28,22 +32,48 @@ _SPAWNERS = [
     ("os", "posix_spawnp"),
 ]
 
+_CALLERS_OF_TESTS = ("_pytest.runner", "_pytest.config")
+
+# What `atexit` has been given. It may be all that holds a handle, and it cannot be looked into.
+exit_calls: list[tuple[object, object, object]] = []
+
 _watching = False
+_main_thread = thread.get_ident()
 _this_thread = threading.local()
 
 
 def calling_line(preferred_file: str) -> Site | None:
-    """The innermost line in the owner's own file, or else the innermost outside libraries."""
-    fallback = None
-    frame = sys._getframe(1)
-    while frame.f_back:
-        file = frame.f_code.co_filename
-        if file == preferred_file:
-            return file, frame.f_lineno
-        if not fallback and frames.is_the_projects(file, str(frame.f_globals.get("__name__"))):
-            fallback = file, frame.f_lineno
+    return next(iter(_sites(sys._getframe(), preferred_file)), None)
+
+
+def _stack(frame: FrameType | None) -> Iterator[tuple[FrameType, str, str]]:
+    """With their files and modules, as far as the test, fixture or import that is running."""
+    while frame and (module := str(frame.f_globals.get("__name__"))) not in _CALLERS_OF_TESTS:
+        yield frame, frame.f_code.co_filename, module
         frame = frame.f_back
-    return fallback
+
+
+def _sites(innermost: FrameType | None, owners_file: str) -> tuple[Site, ...]:
+    """The innermost line in the owner's file, or the project's outermost; then its innermost."""
+    found = []
+    for frame, file, module in _stack(innermost):
+        if file == owners_file and not frames.runs_the_tests(file, module):
+            found.append((file, frame.f_lineno))
+            break
+        if frames.is_the_projects(file, module):
+            found.append((file, frame.f_lineno))
+    return tuple(dict.fromkeys(found[-1:] + found[:1]))
+
+
+def _handle(innermost: FrameType) -> Callable[[], object] | None:
+    """The object whose method starts the process, which is how every library's handle is made."""
+    for frame, _, module in _stack(innermost):
+        if module.startswith(("_pytest", "pluggy")):
+            break
+        if frame.f_code.co_varnames[:1] == ("self",) and frame.f_code.co_argcount:
+            with suppress(TypeError):
+                return weakref.ref(frame.f_locals.get("self"))
+    return None
 
 
 def only_spawner() -> bool:
@@ -74,7 +104,10 @@ def _mark_for_this_line() -> int | None:
     if tracker.thread_owners:
         wider = tracker.thread_owners.get(threading.current_thread())
         owner = wider if wider and not wider.ended else owner
-    return tracker.new_mark(owner, calling_line(owner.file))
+    here = sys._getframe()
+    # A thread may have been handed `Popen` itself, by a line that is now waiting for it.
+    sites = _sites(here, owner.file) or _sites(sys._current_frames().get(_main_thread), owner.file)
+    return tracker.new_mark(owner, Spawn(sites, _handle(here)))
 
 
 def _wrap(spawn: Callable[..., int]) -> Callable[..., int]:
@@ -83,12 +116,14 @@ def _wrap(spawn: Callable[..., int]) -> Callable[..., int]:
         mark = _mark_for_this_line()
         if mark is None:
             return spawn(*args, **kwargs)
-        if not only_spawner():
-            pid = spawn(*args, **kwargs)
-            marks.give(pid, mark)
-            return pid
-        with marks.wearing(mark):
-            return spawn(*args, **kwargs)
+        if marks.in_limit and only_spawner():
+            with marks.wearing(mark):
+                return spawn(*args, **kwargs)
+        pid = spawn(*args, **kwargs)
+        marks.give(pid, mark)
+        if not marks.in_limit and (tracker := existing_tracker()):
+            tracker.unmarked_children[pid] = mark
+        return pid
 
     return spawn_marked
 
@@ -102,14 +137,32 @@ def _in_the_fork() -> None:
         marks.give(0, mark)
 
 
+def _watch_exit_handlers() -> None:
+    register: Callable[..., object] = atexit.register
+    unregister = atexit.unregister
+
+    @functools.wraps(register)
+    def register_and_note(handler: Any, /, *args: Any, **kwargs: Any) -> Any:
+        exit_calls.append((register(handler, *args, **kwargs), args, kwargs))
+        return handler
+
+    @functools.wraps(unregister)
+    def unregister_and_note(handler: Any, /) -> None:
+        unregister(handler)
+        exit_calls[:] = [call for call in exit_calls if call[0] != handler]
+
+    vars(atexit).update(register=register_and_note, unregister=unregister_and_note)
+
+
 def watch_spawns() -> None:
     """For the rest of the process: the wrappers do nothing while there is no owner."""
     global _watching
-    if _watching or not marks.in_limit:
+    if _watching:
         return
     _watching = True
     for module_name, name in _SPAWNERS:
         module = __import__(module_name)
-        if hasattr(module, name):
+        if getattr(module, name, None):
             setattr(module, name, _wrap(getattr(module, name)))
+    _watch_exit_handlers()
     os.register_at_fork(before=_before_fork, after_in_child=_in_the_fork)

@@ -6,12 +6,13 @@ from threading import Thread
 from typing import Protocol
 from weakref import WeakKeyDictionary
 
+from pytest_procsafe._core import descriptors
 from pytest_procsafe._core.scope import Scope
 from pytest_procsafe._core.unpatched import os, thread, time
-from pytest_procsafe._system import descriptors, multiprocessing, subreaper, table, tree
+from pytest_procsafe._system import multiprocessing, subreaper, table, tree
 from pytest_procsafe._system.process import Process
 from pytest_procsafe._tracking import marks, roots
-from pytest_procsafe._tracking.owners import Claim, Member, Owner, Site
+from pytest_procsafe._tracking.owners import Claim, Member, Owner, Spawn
 
 # A leak that forks and exits in a loop is found within a few looks. This only bounds the chase.
 _MOST_LOOKS = 200
@@ -59,7 +60,7 @@ class Tracker:
         # What a thread starts goes to the wide owner that started the thread.
         self.thread_owners: WeakKeyDictionary[Thread, Owner] = WeakKeyDictionary()
         self.latest_mark = marks.random_base()
-        self._marks: dict[int, tuple[Owner, Site | None]] = {}
+        self._marks: dict[int, tuple[Owner, Spawn | None]] = {}
         self._epochs: list[int] = []
         self._claims: dict[int, Claim] = {}
         self._held: dict[Owner, set[int]] = {}  # the same, by owner
@@ -69,6 +70,8 @@ class Tracker:
         self._last_pid: int | None = None
         self._inherited_mark = marks.own()
         self._inherited_variable = os.environ.get(marks.VARIABLE)
+        self.has_one_above = self._inherited_variable is not None
+        self.unmarked_children: dict[int, int] = {}  # their marks, where no limit can carry them
         self._orphans = (
             roots.KeptOrphans(keeper, self.bears_our_mark)
             if keeper
@@ -78,10 +81,10 @@ class Tracker:
 
     # Marking
 
-    def new_mark(self, owner: Owner, site: Site | None = None) -> int:
+    def new_mark(self, owner: Owner, spawn: Spawn | None = None) -> int:
         with self.lock:
             self.latest_mark += 1
-            self._marks[self.latest_mark] = owner, site
+            self._marks[self.latest_mark] = owner, spawn
             owner.marks.append(self.latest_mark)
             return self.latest_mark
 
@@ -126,20 +129,22 @@ class Tracker:
             self._epochs.remove(epoch)
             self._wear_mark_of(self.current)
 
-    def pin(self, process: Process, owner: Owner, site: Site | None = None) -> None:
+    def pin(self, process: Process, owner: Owner, spawn: Spawn | None = None) -> None:
         """Record that this process, and so its tree, is `owner`'s."""
         with self.lock:
-            claim = Claim(owner, process.start, self.latest_mark, marks.UNMARKED, site, pinned=True)
+            claim = Claim(
+                owner, process.start, self.latest_mark, marks.UNMARKED, spawn, pinned=True
+            )
             self._record(process.pid, claim)
             self._read_again.add(process.pid)
 
-    def transfer(self, root: Process, owner: Owner, site: Site | None = None) -> None:
+    def transfer(self, root: Process, owner: Owner, spawn: Spawn | None = None) -> None:
         """Give a whole tree to `owner`, with the orphans that it may have later."""
         with self.lock:
-            mark = owner.mark if owner is self.spared else self.new_mark(owner, site)
+            mark = owner.mark if owner is self.spared else self.new_mark(owner, spawn)
             for process in tree.walk(root, tree.children_reader()):
                 marks.give(process.pid, mark)
-            self.pin(root, owner, site)
+            self.pin(root, owner, spawn)
 
     def forget(self, owner: Owner) -> None:
         """Drop an owner that has ended with no process left."""
@@ -237,6 +242,7 @@ class Tracker:
             self._roots = found
             for pid in sorted(due):
                 self._record(pid, self._claim_on(pid, found.get(pid)))
+                self.unmarked_children.pop(pid, None)
             steady = all(pid in self._claims for pid in due if pid in found)
             self._read_again = changed if steady else due
             self._last_pid = last_pid if steady else None
@@ -287,9 +293,11 @@ class Tracker:
     def _new_claim(self, process: Process, worn: int, root: _Root) -> Claim:
         """Whose is this process? The first rule that fits decides."""
         mark = None if root is _Root.FORK_SERVERS else self._our_mark_on(process.pid, worn)
+        if root is _Root.CHILD and self.unmarked_children.get(process.pid) in self._marks:
+            mark = self.unmarked_children[process.pid]
         if mark is not None:
-            owner, site = self._marks[mark]
-            return Claim(owner, process.start, mark, worn, site)
+            owner, spawn = self._marks[mark]
+            return Claim(owner, process.start, mark, worn, spawn)
         if root is _Root.CHILD and self._adopts_strangers():
             return Claim(self.outside, process.start, 0, worn)
         if root is not _Root.ORPHAN:  # we look at each change of owner, so it was born under this

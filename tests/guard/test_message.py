@@ -43,7 +43,8 @@ def test_wide(suite, message):
     anonymous = re.sub(
         r"\d+\.\d s old", "T s old", re.sub(r"(?<= )\d+(?=  \w)|(?<=:)\d{4,}", "N", text)
     )
-    assert re.sub(" {3,}", "   ", anonymous).splitlines() == [
+    anonymous = re.sub(r"plant.py:\d+", "plant.py:L", anonymous)
+    assert re.sub(r"(?<=\S) {3,}", "   ", anonymous).splitlines() == [
         "2 processes outlived test_it.py::test_restart by more than 0.1 s",
         "",
         "  N  python server.py --token=***   sleeping, T s old, listening on :N",
@@ -51,6 +52,7 @@ def test_wide(suite, message):
         "",
         '  started at test_it.py:4:  server = plant.child(["python", "server.py", "--token=***"], '
         "stdout=subprocess.PIPE)",
+        "     through plant.py:L:  kept.append(subprocess.Popen(argv, **options))",
         "",
         "They will be stopped when the run ends. Stop them in the test, or start them",
         "with procs.spawn(); if a wider fixture owns them, call hand_over().",
@@ -61,3 +63,56 @@ def test_narrow(message):
     lines = message(50).splitlines()
     assert len(lines) > 9
     assert [line for line in lines if len(line) > 50] == []
+
+
+@pytest.mark.parametrize(
+    ("code", "owner"),
+    [
+        (
+            "class TestIt(unittest.TestCase):\n @classmethod\n def setUpClass(c): START",
+            "TestIt.setUpClass",
+        ),
+        ("class TestIt:\n pass\n def setup_class(cls): START", "TestIt.setup_class"),
+        ("class TestIt:\n pass\n def setup_method(self): START", "TestIt.setup_method"),
+        ("\n\ndef setup_module(): START\nclass TestIt:", "test_it.setup_module"),
+        (
+            "class TestIt:\n pass\n def test_a(self): SUBMIT",
+            "test_a",
+        ),
+    ],
+    ids=lambda each: each if " " not in each else "",
+)
+def test_the_line_and_the_name_are_the_users(suite, code, owner):
+    imports = "import subprocess, unittest; from concurrent.futures import *; from plant import NAP"
+    code = code.replace("START", "subprocess.Popen(NAP)")
+    code = code.replace("SUBMIT", "ThreadPoolExecutor().submit(subprocess.Popen, NAP).result()")
+    suite.write("test_it.py", f"{imports}\n{code}\n def test_it(self): pass")
+    result = suite.pytest(*IMPATIENT)
+    assert (result.blamed, result.report["leaks"][0]["started_at"]) == ([owner], "test_it.py:4")
+
+
+def test_a_failure_names_the_forgotten_processes_that_were_running(suite, workers):
+    suite.write(
+        "test_it.py",
+        """
+        import plant, pytest
+
+        def test_forgets():
+            plant.python("import socket; s = socket.create_server(('127.0.0.1', 0))")
+
+        def test_victim():
+            assert False
+
+        def test_its_own_ends_within_the_grace(request, tmp_path):
+            process = plant.child(cwd="/")
+            request.addfinalizer(lambda: plant.end(plant.kept[-1]))
+            assert False
+        """,
+    )
+    result = suite.pytest(*IMPATIENT, *workers, *(["--dist=loadfile"] if workers else []))
+    failures = {case.get("name"): case[0].text for case in result.junit.iter("testcase")}
+    earlier = r"\(listening on :\d+, forgotten by test_it.py::test_forgets\)"
+    assert re.search(f"Still running when this test failed:\n.*{earlier}", failures["test_victim"])
+    own = "sleep 300  (working in /, forgotten by this test)"
+    assert own in failures["test_its_own_ends_within_the_grace"]
+    assert result.blamed == ["test_forgets"]

@@ -242,6 +242,11 @@ def test_what_may_outlive_the_run_does_with_its_descendants(suite, workers, way)
         "procsafe_stop=never",
         "procsafe_leaks=maybe",
         "procsafe_backend=cgroup",
+        "procsafe_may_outlive=gradle*, sleep*",
+        "procsafe_may_outlive='gradle*'",
+        'procsafe_may_outlive=["gradle*", "sleep*"]',
+        "procsafe_may_outlive=[gradle*]",
+        "procsafe_known_leaks=a.py::test_a, a.py::test_b",
         "procsafe_could_not_grade_exit=0",
     ],
 )

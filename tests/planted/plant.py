@@ -9,10 +9,18 @@ from pathlib import Path
 NAP = ["sleep", "300"]
 # In short naps: Python runs no handler for a signal that comes just as a sleep begins.
 AWAIT_SIGNAL = "for _ in range(6000): time.sleep(0.05)"
-kept = []  # so that no Popen is collected
+# `plant.kept` is there so that no Popen is collected. In a frame, it does not count as held.
+_frame = (lambda kept: sys._getframe())([])
+
+
+def __getattr__(name):
+    if name != "kept":
+        raise AttributeError(name)
+    return _frame.f_locals["kept"]
 
 
 def child(argv=NAP, **options):
+    kept = __getattr__("kept")
     kept.append(subprocess.Popen(argv, **options))
     return kept[-1]
 

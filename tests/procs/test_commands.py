@@ -1,6 +1,7 @@
 """`procsafe run` and `procsafe doctor`. The terminal's promises are in guard/test_terminal.py."""
 
 import os
+import pwd
 import signal
 import sys
 from pathlib import Path
@@ -113,3 +114,55 @@ def test_doctor_goes_red_when_a_detector_is_broken(suite):
     )
     result = suite.run([sys.executable, "blind.py"])
     assert (result.code, "MISSED  a stray write" in result.output) == (1, True)
+
+
+def run_script(suite, script, *options):
+    return suite.run([*PROCSAFE, "run", *options, "--", "sh", "-c", script])
+
+
+def test_run_waits_for_its_grace(suite):
+    assert run_script(suite, "sleep 0.7 &", "--grace=30").code == 0
+    assert "by more than 0 s" in run_script(suite, "sleep 300 &", "--grace=0").output
+
+
+def test_run_can_warn_and_report(suite):
+    options = ["--grace=0", "--warn", f"--report={suite.report_path}"]
+    result = run_script(suite, "sleep 300 & sleep 0.1", *options)
+    assert (result.code, result.report["verdict"]) == (0, "pass")
+    assert [(each["command"], each["status"]) for each in result.report["leaks"]] == [
+        ("sleep 300", "warn")
+    ]
+    failed = run_script(suite, "exit 1", *options)
+    assert (failed.code, failed.reasons("fail")) == (1, ["the command exited with status 1"])
+
+
+def test_run_spares_what_may_outlive_it(suite):
+    result = run_script(suite, "sleep 301 >&- 2>&- &", "--grace=30", "--may-outlive=sleep 301")
+    (spared,) = suite.survivors()
+    spared.kill()
+    wait_for(lambda: not suite.survivors())
+    assert (result.code, result.output) == (0, "")
+
+
+def test_run_keeps_the_scratch_of_a_command_that_fails_for_the_reaper(suite):
+    result = run_script(suite, 'echo why >"$TMPDIR/log"; echo "$TMPDIR/log"; exit 1', "--scratch")
+    log = Path(result.output.splitlines()[0])
+    assert (result.code, log.read_text()) == (1, "why\n")
+    assert f"kept until it is reaped: {log.parent}\n" in result.output
+    suite.run([*PROCSAFE, "reap", "--apply"])
+    assert not log.exists()
+
+
+def test_run_gives_an_exit_trap_time_at_its_timeout(suite):
+    script = "trap 'sleep 0.5; touch cleaned' EXIT; trap exit TERM; sleep 300"
+    assert run_script(suite, script, "--timeout=1").code == 2
+    assert (suite.path / "cleaned").exists()
+
+
+def test_run_as_another_user(suite):
+    assert "there is no user 'no such'" in run_script(suite, "true", "--user=no such").output
+    if os.geteuid() != 0:
+        pytest.skip("only root can become another user")
+    nobody = pwd.getpwnam("nobody")
+    output = run_script(suite, "echo $(id -u) $(id -G) $HOME", "--user=nobody").output
+    assert output == f"{nobody.pw_uid} {nobody.pw_gid} {nobody.pw_dir}\n"

@@ -1,0 +1,97 @@
+"""Tells whether anything that lasts still holds a process's handle, and so may yet stop it."""
+
+import gc
+import subprocess
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from types import CodeType, FrameType, FunctionType, ModuleType, TracebackType
+from typing import Any
+
+from pytest_procsafe._system import multiprocessing
+from pytest_procsafe._tracking.owners import Member
+from pytest_procsafe._tracking.spawns import exit_calls
+
+
+def handles_of(members: Iterable[Member]) -> dict[int, object]:
+    """By pid, for our own live children. An orphan has none."""
+    of_multiprocessing = multiprocessing.children()  # we do not see a fork server spawn
+    finalized = {id(each) for each in getattr(subprocess, "_active", None) or ()}
+    found = {}
+    for process, claim, is_root in members:
+        if is_root and process.alive and not claim.orphan:
+            spawned_by = claim.spawn.handle() if claim.spawn and claim.spawn.handle else None
+            handle = of_multiprocessing.get(process.pid, spawned_by)
+            if handle is not None and id(handle) not in finalized:
+                found[process.pid] = handle
+    return found
+
+
+def held(handles: dict[int, object], roots: list[object], passing: type) -> set[int]:
+    """The pids whose handles can be reached from a module, an exit handler or `roots`.
+
+    The way may not lead through an object of the type `passing`, through running code, or through
+    the lists that libraries keep of all their threads and children, which everything is on.
+    """
+    wanted = {id(handle): pid for pid, handle in handles.items()}
+    seen = set(map(id, _registries()))
+    closed = set(map(id, _with_subclasses([passing, FrameType, TracebackType, *_event_loops()])))
+    layer = [sys.modules, exit_calls, *roots]
+    while layer and not wanted.keys() <= seen:
+        # A layer at a time, and mostly in C: with pandas loaded there are a million references.
+        below = [*filter(gc.is_tracked, gc.get_referents(*layer))]
+        by_id = dict(zip(map(id, below), below, strict=True))
+        new = by_id.keys() - seen
+        seen |= new
+        layer = [each for each in map(by_id.get, new) if id(type(each)) not in closed]
+    return {pid for key, pid in wanted.items() if key in seen}
+
+
+def _registries() -> Iterator[object]:
+    yield from (vars(threading)[name] for name in ("_active", "_limbo"))
+    yield from (module._children for module in multiprocessing.modules("process"))
+    yield from (module._finalizer_registry for module in multiprocessing.modules("util"))
+
+
+def _event_loops() -> list[type]:
+    asyncio = getattr(sys.modules.get("asyncio"), "__dict__", {})
+    return [
+        asyncio[name] for name in ("AbstractEventLoop", "AbstractChildWatcher") if name in asyncio
+    ]
+
+
+def _with_subclasses(kinds: list[type]) -> list[type]:
+    for kind in kinds:  # it grows meanwhile
+        kinds += type.__subclasses__(kind)
+    return kinds
+
+
+def within_reach_of_exit(handles: dict[int, object]) -> set[int]:
+    """The pids that the interpreter's exit may still end, going by what its handlers name."""
+    reached: dict[int, object] = {}
+    waiting: list[Any] = [exit_calls]
+    while waiting:
+        thing = waiting.pop()
+        if id(thing) not in reached and not isinstance(thing, ModuleType | FrameType):
+            reached[id(thing)] = thing
+            waiting += _named_by(thing) if type(thing) is FunctionType else gc.get_referents(thing)
+    numbers = {thing for thing in reached.values() if type(thing) is int}
+    return {
+        pid
+        for pid, handle in handles.items()
+        if id(handle) in reached
+        or pid in numbers
+        or pid in multiprocessing.children()
+        or getattr(handle, "stdin", None)
+    }
+
+
+def _named_by(function: FunctionType) -> list[object]:
+    codes = [function.__code__]
+    for code in codes:  # it grows meanwhile
+        codes += [each for each in code.co_consts if isinstance(each, CodeType)]
+    names = {name for code in codes for name in code.co_names}
+    found = [function.__globals__[name] for name in names & function.__globals__.keys()]
+    modules = [vars(each) for each in found if isinstance(each, ModuleType)]
+    found += [module[name] for module in modules for name in names & module.keys()]
+    return [*found, function.__closure__, function.__defaults__]
