@@ -138,10 +138,18 @@ def environ(pid: int) -> dict[str, str]:
     return dict(entry.partition("=")[::2] for entry in _strings(pid, "environ"))
 
 
-def ignores(pid: int, number: int) -> bool:
+def _is_in_mask(pid: int, field: int, number: int) -> bool:
     with suppress(*GONE, PermissionError):
-        return bool(int(_stat_fields(pid)[30]) >> number - 1 & 1)
+        return bool(int(_stat_fields(pid)[field]) >> number - 1 & 1)
     return False
+
+
+def ignores(pid: int, number: int) -> bool:
+    return _is_in_mask(pid, 30, number)
+
+
+def catches(pid: int, number: int) -> bool:
+    return _is_in_mask(pid, 31, number)
 
 
 def working_directory(pid: int) -> str | None:

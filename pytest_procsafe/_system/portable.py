@@ -84,6 +84,10 @@ def ignores(pid: int, number: int) -> bool:
     return False
 
 
+def catches(pid: int, number: int) -> bool:
+    return False
+
+
 def working_directory(pid: int) -> str | None:
     with suppress(psutil.Error):
         return psutil.Process(pid).cwd()

@@ -11,6 +11,7 @@ from pytest_procsafe._system.process import Identity, Process
 
 HANDLER_SECONDS = 5.0  # for one that handles TERM to finish
 _TERM_SECONDS = 0.2  # for any other
+_FROM_THE_KEYBOARD = (2, 3)  # INT and QUIT
 _SHELLS = {"sh", "ash", "bash", "dash", "ksh", "zsh"}
 # How long one that was sent KILL may take, say to unmap much memory, before we give it up.
 KILL_SECONDS = 2.0
@@ -61,13 +62,20 @@ def _sent_by_pidfd(pidfd: int, number: int) -> bool:
 
 
 def ask_to_stop(leader: Process, number: int) -> list[Process]:
-    """Signal it, and if it is a shell, also what it runs. Returns those to wait for."""
+    """Signal it, and what it runs if it is a shell that would not. Returns those to wait for."""
     asked = [leader] if tree.still_alive(leader) else []
     children = tree.children_reader()
     for process in asked:  # it grows meanwhile
-        if os.path.basename("".join(table.argv(process.pid)[:1])) in _SHELLS:
+        is_shell = os.path.basename("".join(table.argv(process.pid)[:1])) in _SHELLS
+        # A shell catches these two even without a trap, and only waits for its child to get them.
+        has_trap = table.catches(process.pid, number) and number not in _FROM_THE_KEYBOARD
+        if is_shell and not has_trap:
             below = filter(None, map(tree.look, children(process.pid)))
-            asked += [each for each in below if each.parent == process.pid]
+            asked += [
+                each
+                for each in below
+                if each.parent == process.pid and not table.ignores(each.pid, number)
+            ]
     return [process for process in asked if send(process, number, signal.SIGCONT)]
 
 

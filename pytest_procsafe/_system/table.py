@@ -9,6 +9,7 @@ else:
 
 age = _system.age
 argv = _system.argv
+catches = _system.catches
 census = _system.census
 environ = _system.environ
 ignores = _system.ignores

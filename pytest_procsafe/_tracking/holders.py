@@ -3,7 +3,6 @@
 import gc
 import subprocess
 import sys
-import threading
 from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType, FunctionType, ModuleType, TracebackType
 from typing import Any
@@ -11,6 +10,9 @@ from typing import Any
 from pytest_procsafe._system import multiprocessing
 from pytest_procsafe._tracking.owners import Member
 from pytest_procsafe._tracking.spawns import exit_calls
+
+_REGISTRIES = ["threading._active", "threading._limbo", "gevent.os._watched_children"]
+_EVENT_LOOPS = ["asyncio.AbstractEventLoop", "asyncio.AbstractChildWatcher", "gevent.hub.Hub"]
 
 
 def handles_of(members: Iterable[Member]) -> dict[int, object]:
@@ -48,16 +50,19 @@ def held(handles: dict[int, object], roots: list[object], passing: type) -> set[
 
 
 def _registries() -> Iterator[object]:
-    yield from (vars(threading)[name] for name in ("_active", "_limbo"))
+    yield from map(_if_imported, _REGISTRIES)
     yield from (module._children for module in multiprocessing.modules("process"))
     yield from (module._finalizer_registry for module in multiprocessing.modules("util"))
 
 
 def _event_loops() -> list[type]:
-    asyncio = getattr(sys.modules.get("asyncio"), "__dict__", {})
-    return [
-        asyncio[name] for name in ("AbstractEventLoop", "AbstractChildWatcher") if name in asyncio
-    ]
+    """They hold each child only to learn of its exit."""
+    return [*filter(None, (_if_imported(name) for name in _EVENT_LOOPS))]
+
+
+def _if_imported(dotted: str) -> Any:
+    module, _, name = dotted.rpartition(".")
+    return getattr(sys.modules.get(module), "__dict__", {}).get(name)
 
 
 def _with_subclasses(kinds: list[type]) -> list[type]:
