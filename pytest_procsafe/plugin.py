@@ -11,7 +11,7 @@ import pytest
 from pytest_procsafe._controls import plugin as controls
 from pytest_procsafe._procs.plugin import procs
 from pytest_procsafe._scratch import plugin as evidence
-from pytest_procsafe._scratch.fixtures import artifacts, scratch
+from pytest_procsafe._scratch.plugin import artifacts, scratch
 from pytest_procsafe._session import hookspecs, settings
 from pytest_procsafe._session import plugin as session
 from pytest_procsafe._session.run_state import RUN, void_report_early

@@ -1,9 +1,15 @@
+import os
+import re
 import shutil
+from glob import glob
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
 import pytest
 from suites import IMPATIENT, XDIST, wait_for
+
+from pytest_procsafe import owned_scratch
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -20,6 +26,53 @@ def test_the_readmes_example_catches_one_daemon_and_exits_0(suite):
     assert (result.code, result.blamed) == (0, ["test_forgets_its_daemon"])
     assert list(result.verdicts.values()) == ["pass"] * 10
     assert "ProcessTree(children=(ProcessTree(),))" in result.output
+
+
+@pytest.fixture
+def service(suite):
+    """The command that runs examples/service."""
+    for module in ("gunicorn", "psycopg", "redis"):
+        if not find_spec(module):
+            pytest.skip(f"{module} is not installed: see examples/service/requirements.txt")
+    if not shutil.which("redis-server"):
+        pytest.skip("redis-server is not installed")
+    if not shutil.which("initdb") and not glob("/usr/lib/postgresql/*/bin/initdb"):
+        pytest.skip("PostgreSQL is not installed")
+    shutil.copytree(EXAMPLES / "service", suite.path, dirs_exist_ok=True)
+    with owned_scratch(user="nobody" if os.geteuid() == 0 else None) as reachable:
+        reachable.chmod(0o711)  # by the database's user; and short, for its socket
+        suite.env["PROCSAFE_ROOT"] = str(reachable / "root")
+        yield suite.pytest_command("-p", "pytest_asyncio.plugin")
+
+
+def test_the_service_suite_passes_under_xdist(suite, service):
+    result = suite.run([*service, *XDIST])
+    assert (result.code, list(result.verdicts.values())) == (0, ["pass"] * 7)
+
+
+def test_the_service_suite_needs_no_process_handling_of_its_own():
+    for path in (EXAMPLES / "service").glob("*.py"):
+        assert re.findall(r"subprocess|os\.kill|sleep|while ", path.read_text()) == []
+
+
+def test_a_500_comes_with_its_own_traceback_and_no_earlier_one(suite, service):
+    suite.write(
+        "test_500.py",
+        """
+        from test_service import get
+
+        def test_earlier(web): assert get(web, "/" + "earlier")[0] == 500
+        def test_now(web): assert get(web, "/now")[0] == 200
+        """,
+    )
+    result = suite.run([*service, "test_500.py"])
+    assert result.verdicts == {"test_earlier": "pass", "test_now": "fail"}
+    for text in (result.output, result.junit.find(".//failure").text):
+        section = text.partition("Captured stdout and stderr of web")[2]
+        assert re.findall("^Traceback|^KeyError.*", section, re.M) == [
+            "Traceback",
+            "KeyError: 'now'",
+        ]
 
 
 @pytest.fixture(params=["worker", "run"])

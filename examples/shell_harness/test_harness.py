@@ -1,6 +1,5 @@
 """Grades a shell harness. One that exits 0 or 1 when it has checked nothing would fail here."""
 
-import re
 import sys
 from pathlib import Path
 
@@ -22,13 +21,12 @@ HARNESS = Path(__file__).with_name("check_greeting.sh")
 )
 def test_harness(procs, scratch, word, server_is_up, verdict, says):
     (scratch / "index.html").write_text("hello")
-    serve = [sys.executable, "-um", "http.server", "--bind", "127.0.0.1", "0"]
-    server = procs.spawn(serve, cwd=scratch, ready_output=r"port \d+ ")
-    port = re.search(r"port (\d+)", server.output)[1]
+    serve = [sys.executable, "-m", "http.server", "--bind", "127.0.0.1", "0"]
+    server = procs.spawn(serve, cwd=scratch, ready_port=0)
     if not server_is_up:
         server.stop()
 
-    result = procs.run(["bash", HARNESS, port, word])
+    result = procs.run(["bash", HARNESS, str(server.port), word])
 
     assert result.verdict is verdict
     assert says in result.stderr

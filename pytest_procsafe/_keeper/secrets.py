@@ -6,6 +6,7 @@ from pytest_procsafe._core import redact
 from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._keeper import channel
 from pytest_procsafe._keeper.messages import Secret
+from pytest_procsafe._system import will
 
 
 def keep_secret(value: str | bytes) -> None:
@@ -14,6 +15,7 @@ def keep_secret(value: str | bytes) -> None:
     if secret and secret not in redact.kept_secrets:
         redact.kept_secrets.add(secret)
         channel.tell_keeper(Secret(secret))
+        will.note_secrets()
 
 
 def add_filter(hook: Callable[..., object]) -> None:
@@ -25,3 +27,4 @@ def add_filter(hook: Callable[..., object]) -> None:
 
     redact.filters.append(apply)
     channel.tell_keeper(Secret(None))
+    will.note_secrets()

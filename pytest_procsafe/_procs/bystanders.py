@@ -4,42 +4,41 @@ from __future__ import annotations
 
 from pytest_procsafe._core.unpatched import signal
 from pytest_procsafe._core.verdict import could_not_grade, fail
-from pytest_procsafe._procs.starting import Started
-from pytest_procsafe._report import leak_text
+from pytest_procsafe._procs.supervisor import Supervisor
 from pytest_procsafe._system import signals, tree, waiting
 from pytest_procsafe._tracking.owners import Site
+
+__tracebackhide__ = True
 
 _HANDLER_SECONDS = 0.05  # for one that catches TERM to act on it
 _PROBE_SECONDS = 5.0
 
 
-def _is_stopped(started: Started) -> bool:
-    process = tree.look(started.leader.pid)
-    return process is not None and process.state == "stopped"
-
-
-def assert_untouched(started: Started, site: Site | None) -> None:
-    __tracebackhide__ = True
-    waiting.wait_gone([started.leader], _HANDLER_SECONDS)
-    if not started.has_ended() and _is_stopped(started):
-        _fail(started, site, "was suspended by a signal")
-    # A fatal signal that is still on its way wins over STOP, however busy the machine.
-    signals.send(started.leader, signal.SIGSTOP)
-    waiting.poll(lambda: started.has_ended() or _is_stopped(started), _PROBE_SECONDS)
-    if not started.has_ended():
+def assert_untouched(bystander: Supervisor, site: Site | None) -> None:
+    if bystander.job.is_over:
         return
-    if not 0 <= (started.returncode or 0) <= 128:
-        _fail(started, site, leak_text.ending(started.returncode))
-    could_not_grade(
-        f"the bystander {started.transcript.command()} {leak_text.ending(started.returncode)}, "
-        f"either by itself or on a signal that it caught\n{started.transcript.tail()}"
-    )
+    leader = bystander.job.leader
+
+    def is_stopped() -> bool:
+        process = tree.look(leader.process.pid)
+        return process is not None and process.state == "stopped"
+
+    if not bystander.job.wait(_HANDLER_SECONDS) and is_stopped():
+        _fail(bystander, site, "was suspended by a signal")
+    # A fatal signal that is still on its way wins over STOP, however busy the machine.
+    signals.send(leader.process, signal.SIGSTOP)
+    waiting.poll(lambda: leader.has_ended() or is_stopped(), _PROBE_SECONDS)
+    if not leader.has_ended():
+        return
+    if not 0 <= (leader.returncode or 0) <= 128:
+        _fail(bystander, site, bystander.ending())
+    cause = "either by itself or on a signal that it caught"
+    could_not_grade("the bystander " + bystander.message(f"{bystander.ending()}, {cause}"))
 
 
-def _fail(started: Started, site: Site | None, fate: str) -> None:
-    __tracebackhide__ = True
+def _fail(bystander: Supervisor, site: Site | None, fate: str) -> None:
     fail(
-        f"the bystander {started.transcript.command()} (pid {started.leader.pid}) {fate}: "
-        "something signalled a process that it had not started"
+        f"the bystander {bystander.transcript.label} (pid {bystander.job.leader.process.pid}) "
+        f"{fate}: something signalled a process that it had not started"
         + (f"\n  started at {site[0]}:{site[1]}" if site else "")
     )

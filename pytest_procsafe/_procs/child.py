@@ -1,135 +1,250 @@
 """A child that runs beside the test: a server, an orphan or a bystander."""
 
-from __future__ import annotations
-
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from signal import SIGTERM
 from typing import NoReturn
 
-from pytest_procsafe._core.unpatched import signal, time
-from pytest_procsafe._core.verdict import could_not_grade
+from pytest_procsafe._core.unpatched import os, select, time
+from pytest_procsafe._core.verdict import fail
 from pytest_procsafe._procs import readiness
-from pytest_procsafe._procs.starting import Started
+from pytest_procsafe._procs.arguments import Arguments, Regex
+from pytest_procsafe._procs.output.search import Search
+from pytest_procsafe._procs.output.stream import Output
+from pytest_procsafe._procs.supervisor import Supervisor
 from pytest_procsafe._report import leak_text
-from pytest_procsafe._system import signals, tree, waiting
+from pytest_procsafe._system import signals, waiting
 from pytest_procsafe._system.process import Identity, Process
+from pytest_procsafe._tracking import describe, survivors
 
-# Output and exit wake us. Ports, files and callables give no sign, so they are asked this often.
-_ASK_SECONDS = (0.001, 0.05)
+__tracebackhide__ = True
+
+_SEND_SECONDS = 10
+_EXITING_SECONDS = 0.05  # from the end of a process's output to its exit status
+_KEYS_THAT_SIGNAL = {b"\x03": 2, b"\x1c": 3}  # Ctrl-C is INT, and Ctrl-\ is QUIT
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A place in one child's output."""
+
+    position: int
+    output: Output = field(repr=False)
 
 
 class Child:
-    def __init__(self, started: Started, stop_signal: int, stop_timeout: float) -> None:
-        self._started = started
-        self._leader = started.leader
-        self._stop_signal = stop_signal
-        self._stop_timeout = stop_timeout
-        self._is_daemon = False
-        self._may_fork_again = False
-        self._stopped = False
-        started.outputs[0].follow()
+    """What `Procs.spawn` gives: a process, and the tree that grows from it."""
+
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+        self._output = supervisor.transcript.outputs[0]
+        self._matched_until = 0
 
     def __repr__(self) -> str:
-        return f"<Child {self._leader.pid}: {self._started.transcript.command()}>"
+        supervisor = self._supervisor
+        return f"<Child {supervisor.job.leader.process.pid}: {supervisor.transcript.label}>"
 
     @property
     def pid(self) -> int:
         """With `daemonizes=True`, the daemon's."""
-        return self._find_leader().pid
+        return self._supervisor.leader().process.pid
 
     @property
     def identity(self) -> Identity:
-        return self._find_leader().identity
+        return self._supervisor.leader().process.identity
+
+    @property
+    def port(self) -> int:
+        """The TCP port that it was ready on, or else the only one that its tree listens on."""
+        supervisor = self._supervisor
+        if supervisor.port is None:
+            ports = {each.port for each in readiness.listeners_in(supervisor.job)[0]}
+            if len(ports) != 1:
+                listed = ", ".join(map(str, sorted(ports))) or "no TCP port"
+                supervisor.give_up(f"listens on {listed}: give spawn() a ready_port")
+            supervisor.port = ports.pop()
+        return supervisor.port
+
+    def descendants(self) -> list[Process]:
+        """The other live processes of its tree, parents first, orphans included."""
+        leader = self.identity
+        found = survivors.alive(self._supervisor.job.members())
+        return [each for each in found if each.identity != leader]
+
+    def require_alive(self) -> None:
+        """Could-not-grade, with its output, if it has ended."""
+        supervisor = self._supervisor
+        if supervisor.leader().has_ended():
+            supervisor.was_asked()
+            supervisor.give_up("was stopped" if supervisor.job.is_over else supervisor.ending())
+
+    def _fail(self, what_happened: str) -> NoReturn:
+        fail(self._supervisor.message(what_happened))
+
+    def _fail_for_its_end(self, when: str) -> NoReturn:
+        self._supervisor.was_asked()
+        self._fail(f"{self._supervisor.ending()} {when}")
+
+    # Output and input
 
     @property
     def output(self) -> str:
         """Its stdout and stderr so far, as one text."""
-        return self._started.outputs[0].text()
+        return self._output.text()
 
-    def require_alive(self) -> None:
-        """Could-not-grade, with its output, if it has ended."""
-        __tracebackhide__ = True
-        if not tree.still_alive(self._find_leader()):
-            self._give_up("was stopped" if self._stopped else self._how_it_ended())
+    def mark(self) -> Mark:
+        """The end of its output so far, for `assert_output(since=...)`."""
+        return Mark(self._output.position(), self._output)
 
-    def wait(self, timeout: float = 120) -> int:
-        """Its return code (for a daemon, the launcher's). A timeout stops the whole tree."""
-        __tracebackhide__ = True
-        deadline = time.monotonic() + timeout
-        while tree.still_alive(leader := self._find_leader()):
-            if not waiting.wait_gone([leader], deadline - time.monotonic()):
-                self.stop()
-                self._give_up(f"was still running after {timeout:g} s")
-        self._started.has_ended()
-        if self._started.returncode is None:
-            self._give_up(leak_text.ending(None))
-        return self._started.returncode
+    def assert_output(
+        self, regex: Regex, *, since: Mark | None = None, within: float | None = 10
+    ) -> re.Match[str]:
+        """Wait for output that matches, after `since` or else after the last match."""
+        check, supervisor = Arguments("assert_output"), self._supervisor
+        pattern, seconds = check.regex("regex", regex), check.seconds("within", within)
+        if since is not None and not (isinstance(since, Mark) and since.output is self._output):
+            check.refuse("since", "must come from this child's mark()", TypeError)
+        if not supervisor.is_ours:
+            check.refuse("this fork", "cannot read the output of its parent's child", RuntimeError)
+        start = self._matched_until if since is None else since.position
+        with self._output.searched_by(search := Search(pattern, start)):
+            search.wait(seconds)
+            self._output.drain()
+        if search.match:
+            self._matched_until = search.position
+            return search.match
+        wanted = f"matches {pattern.pattern!r}"
+        if search.missed:
+            supervisor.give_up(
+                f"printed nothing that {wanted} in what was kept, but {search.missed:,} bytes had "
+                "been left out before this call. Call it earlier, or give it a later mark()"
+            )
+        if supervisor.job.wait(_EXITING_SECONDS if search.is_over else 0):
+            self._fail_for_its_end(f"before it printed anything that {wanted}")
+        if search.is_over:
+            self._fail(f"closed its output before it printed anything that {wanted}")
+        hint = supervisor.buffering_hint(start)
+        self._fail(f"printed nothing that {wanted} within {seconds:g} s{hint}")
+
+    def send(self, text: str | bytes) -> None:
+        """Type this at its terminal, or write it to its stdin. No newline is added."""
+        check, supervisor = Arguments("send"), self._supervisor
+        data = check.data("text", text)
+        if not (supervisor.command.stdin or supervisor.command.tty):
+            check.refuse("the child", "reads from /dev/null: spawn it with stdin=True or tty=True")
+        if supervisor.leader().has_ended():
+            self._fail_for_its_end("before send()")
+        if (keyboard := supervisor.job.keyboard) is None:
+            check.refuse("the child's stdin", "was closed by close_stdin()")
+        for key, number in _KEYS_THAT_SIGNAL.items():
+            if supervisor.command.tty and key in data:
+                supervisor.was_signalled(number)
+        room = select.poll()
+        room.register(keyboard, select.POLLOUT)
+        unsent = memoryview(data)
+        while unsent:
+            if not room.poll(_SEND_SECONDS * 1000):
+                self._fail(f"has not read its input for {_SEND_SECONDS} s")
+            try:
+                unsent = unsent[os.write(keyboard, unsent) :]
+            except OSError:
+                self._fail("has closed its input")
+
+    def close_stdin(self) -> None:
+        """The end of its input. On a terminal, that is Ctrl-D."""
+        if self._supervisor.command.tty:
+            self.send("\x04")
+        else:
+            self._supervisor.job.close_keyboard()
+
+    # Signalling and ending
+
+    def signal(self, number: int) -> None:
+        """Send a signal to the leader alone. If that has ended, nobody gets it."""
+        number, supervisor = Arguments("signal").signal("number", number), self._supervisor
+        if not (leader := supervisor.leader()).has_ended():
+            supervisor.was_signalled(number)
+            supervisor.job.record_tree()
+            if not signals.send(leader.process, number):
+                supervisor.give_up("is not ours to signal")
+
+    @property
+    def returncode(self) -> int | None:
+        """None while it runs. Minus the signal's number, if one killed it."""
+        return self._known_returncode() if self._supervisor.leader().has_ended() else None
+
+    def _known_returncode(self) -> int:
+        supervisor = self._supervisor
+        supervisor.was_asked()
+        if (returncode := supervisor.job.leader.returncode) is None:
+            supervisor.give_up(supervisor.ending())
+        return returncode
+
+    def wait(self, timeout: float | None = 120) -> int:
+        """Its return code. A timeout stops the whole tree."""
+        seconds, supervisor = Arguments("wait").seconds("timeout", timeout), self._supervisor
+        deadline = time.monotonic() + seconds
+        while not supervisor.leader().has_ended():
+            if not supervisor.job.wait(deadline - time.monotonic()):
+                supervisor.stop()
+                supervisor.give_up(f"was still running after {seconds:g} s")
+        return self._known_returncode()
 
     def stop(self) -> int | None:
         """Stop it, then all that is left of its tree. Returns its return code, if known."""
-        __tracebackhide__ = True
-        if not self._stopped:
-            leader = self._find_leader()
-            self._stopped = True
-            try:
-                self._started.record_tree()
-                if signals.send(leader, self._stop_signal, signal.SIGCONT):
-                    waiting.wait_gone([leader], self._stop_timeout)
-                    self._started.has_ended()
-            finally:
-                self._started.stop_tree()
-        return self._started.returncode
+        self._supervisor.was_asked()
+        self._supervisor.stop()
+        return self._supervisor.job.leader.returncode
 
-    def _find_leader(self) -> Process:
-        if self._may_fork_again and not self._stopped and not tree.still_alive(self._leader):
-            self._leader = self._oldest_root() or self._leader
-        return self._leader
-
-    def _oldest_root(self) -> Process | None:
-        roots = [member.process for member in self._started.members() if member.is_root]
-        return min(roots, key=lambda root: (root.start, root.pid), default=None)
-
-    def _how_it_ended(self) -> str:
-        if self._is_daemon:
-            return "has ended"
-        self._started.has_ended()
-        return leak_text.ending(self._started.returncode)
-
-    def _give_up(self, what_happened: str) -> NoReturn:
-        __tracebackhide__ = True
-        transcript = self._started.transcript
-        could_not_grade(f"{transcript.command()} {what_happened}\n{transcript.tail()}")
-
-    def _await_ready(self, checks: list[readiness.Check], daemonizes: bool, timeout: float) -> None:
-        __tracebackhide__ = True
-        began = time.monotonic()
-        changed = self._started.outputs[0].changed
-        waiting_for = list(checks)
-        while True:
-            changed.clear()
-            # Before the checks, so that they see all that it did before it ended.
-            ended = self._ending(daemonizes)
-            missing = {check: why for check in waiting_for if (why := check(self._started))}
-            waiting_for = list(missing)
-            reasons = list(missing.values())
-            if daemonizes and (ended or not self._started.ended):
-                reasons = reasons or ["its launcher has not left a daemon"]
-            if not reasons:
-                break
-            waited = time.monotonic() - began
-            if ended or waited >= timeout:
-                self.stop()
-                fate = (
-                    f"{ended} before it was ready" if ended else f"was not ready in {timeout:g} s"
+    def assert_stops(
+        self, signal: int = SIGTERM, within: float | None = 5, returncode: int = 0
+    ) -> None:
+        """Signal the leader. It must end with `returncode`, and its whole tree be gone in time."""
+        check, supervisor = Arguments("assert_stops"), self._supervisor
+        number, seconds = check.signal("signal", signal), check.seconds("within", within)
+        check.integer("returncode", returncode, range(-128, 256), "an exit status, or -signal")
+        job = supervisor.job
+        try:
+            if supervisor.leader().has_ended() and not supervisor.has_been_signalled:
+                self._fail_for_its_end("before assert_stops() signalled it")
+            deadline = time.monotonic() + seconds
+            self.signal(number)
+            supervisor.was_asked()
+            has_ended = job.wait(seconds)
+            if has_ended and self._known_returncode() != returncode:
+                self._fail(
+                    f"{supervisor.ending()}, where the return code {returncode} was expected"
                 )
-                self._give_up(f"{fate}: {'; '.join(reasons)}")
-            changed.wait(min(max(waited / 50, _ASK_SECONDS[0]), _ASK_SECONDS[1]))
-        if daemonizes:
-            listeners = (check.listener for check in checks if isinstance(check, readiness.Port))
-            self._leader = next(listeners, None) or self._oldest_root() or self._leader
-            self._is_daemon = True
-            self._may_fork_again = not checks  # we may have caught it between its two forks
+            waiting.wait_until_none(
+                lambda: survivors.alive(job.members()), deadline - time.monotonic()
+            )
+            if left := describe.members(job.members()):
+                fate = f"left {leak_text.count(left)} running" if has_ended else "was still running"
+                self._fail(f"{fate} {seconds:g} s after the signal\n\n{leak_text.listing(left)}\n")
+        finally:
+            job.stop_tree(seconds=0)
 
-    def _ending(self, daemonizes: bool) -> str | None:
-        started = self._started
-        if not started.has_ended() or (daemonizes and not started.returncode and started.members()):
-            return None
-        return leak_text.ending(started.returncode)
+    def restart(self) -> None:
+        """Stop it if it runs, start it as before, and wait until it is ready."""
+        with self.stopped():
+            pass
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        """It is down for the block, and ready again afterwards, even if the block fails."""
+        supervisor = self._supervisor
+        supervisor.stop()  # without asking how it ended, so a restart hides no death
+        try:
+            yield
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException:
+            self._start_again()
+            raise
+        self._start_again()
+
+    def _start_again(self) -> None:
+        if self._supervisor.job.is_over:  # the block may have restarted it
+            self._supervisor.start()

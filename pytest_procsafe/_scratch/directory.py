@@ -52,6 +52,11 @@ class ScratchDirectory:
         return None
 
 
+def running_test() -> str | None:
+    # pytest adds the phase, as in "test_a.py::test_x (setup)".
+    return os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0] or None
+
+
 def _working_directory() -> str:
     try:
         return os.getcwd()

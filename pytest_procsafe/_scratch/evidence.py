@@ -6,7 +6,7 @@ import errno
 import re
 import stat
 from contextlib import suppress
-from itertools import count
+from itertools import count, takewhile
 
 from pytest_procsafe._core.redact import escape, redact, without_kept_secrets
 from pytest_procsafe._core.test_ids import parse_id
@@ -63,6 +63,12 @@ class RunDirectory:
             with suppress(FileExistsError):
                 os.mkdir(path, 0o700)
                 return path
+
+    def latest_directory(self, test: str) -> str | None:
+        """The last that any process has made for this test."""
+        stem = f"{self.path}/{_file_name(test)}"
+        made = takewhile(exists, (stem if n == 1 else f"{stem}-{n}" for n in count(1)))
+        return [None, *made][-1]
 
     def keep_tree(self, source: str, target: str) -> list[str]:
         """Copy the smallest files first, within the limits. Returns what to say of the others."""

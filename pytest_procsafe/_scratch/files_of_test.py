@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -14,7 +16,8 @@ from pytest_procsafe._scratch import evidence
 from pytest_procsafe._scratch.directory import ScratchDirectory
 
 if TYPE_CHECKING:
-    from pytest_procsafe._procs.output import Transcript
+    from pytest_procsafe._procs.output.transcript import Log
+    from pytest_procsafe._scratch.log_files import LogFiles
 
 
 class FilesOfTest:
@@ -28,7 +31,6 @@ class FilesOfTest:
         self._pid = os.getpid()
         self._made: ScratchDirectory | None = None
         self._scratch: str | None = None
-        self._notes: list[str] = []
 
     def scratch(self) -> str:
         __tracebackhide__ = True
@@ -49,12 +51,9 @@ class FilesOfTest:
     def paths(self) -> list[str | None]:
         return [self._scratch, self.directory]
 
-    def take_over(self, paths: list[str | None], may_have_secrets: bool) -> None:
+    def take_over(self, paths: list[str | None]) -> None:
         """Keep the evidence at the `paths()` of a process that died. Removing is the reaper's."""
         self._scratch, self.directory = paths
-        if may_have_secrets and self._scratch:  # only that process could have masked them
-            self._notes.append(f"its scratch may hold secrets, so it was left in {self._scratch}")
-            self._scratch = None
 
     def _place(self) -> str:
         if self.directory is None or not exists(self.directory):
@@ -72,14 +71,14 @@ class FilesOfTest:
         self._promised = True
         return escape(f"Evidence is kept in {place}")
 
-    def end(self, passed: bool, children: list[Transcript]) -> list[str]:
+    def end(self, passed: bool, children: list[Log], logs: Mapping[str, LogFiles]) -> list[str]:
         """Keep what is due and remove the rest. Returns what the user should be told."""
         if self._pid != os.getpid():  # a forked child has run on into pytest's teardown
             return []
-        notes = self._notes
+        notes = []
         try:
             if not passed:
-                notes += self._keep(children)
+                notes += self._keep(children, logs)
         except OSError as error:
             notes.append(_not_kept(error))
         finally:
@@ -91,10 +90,20 @@ class FilesOfTest:
                 removal.drop_what_holds_nothing(Directory.of(unpromised, os.lstat(unpromised)))
         return [escape(f"{redact(self.test)}: {note}") for note in notes]
 
-    def _keep(self, children: list[Transcript]) -> list[str]:
-        for name, child in {child.file_name(): child for child in children}.items():
+    def _keep(self, children: list[Log], logs: Mapping[str, LogFiles]) -> list[str]:
+        outputs: dict[str, str] = defaultdict(str)
+        for child in children:
+            outputs[child.file_name()] += child.text()
+        for name, text in outputs.items():
             make_private(output := f"{self._place()}/output")
-            write_file(f"{output}/{name}", child.text().encode(errors="backslashreplace"))
+            write_file(f"{output}/{name}", text.encode(errors="backslashreplace"))
+        names: Counter[str] = Counter()
+        for name, ends in logs.values():
+            names[name] += 1
+            folder = name if names[name] == 1 else f"{name}-{names[name]}"
+            for path, end in ends.items():
+                make_private(os.path.dirname(target := f"{self._place()}/logs/{folder}/{path}"))
+                write_file(target, end)
         if self._scratch and evidence.holds_anything(self._scratch):
             return self._run.keep_tree(self._scratch, f"{self._place()}/scratch")
         return []

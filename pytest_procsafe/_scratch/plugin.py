@@ -1,10 +1,11 @@
-"""Keeps the files of tests that did not pass, and says where."""
+"""The `scratch` and `artifacts` fixtures, and the keeping of a failed test's files."""
 
 from __future__ import annotations
 
 import re
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,23 +14,18 @@ import pytest
 
 from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._files import names, require_posix
+from pytest_procsafe._procs import CHILDREN_PLUGIN, EVIDENCE_PLUGIN
 from pytest_procsafe._session.plugin import start_grading
 from pytest_procsafe._session.run_state import RUN, Role, RunState
 
 if TYPE_CHECKING:
-    from pytest_procsafe._procs.output import Transcript
+    from pytest_procsafe._procs.output.transcript import Log
     from pytest_procsafe._scratch.evidence import RunDirectory
     from pytest_procsafe._scratch.files_of_test import FilesOfTest
+    from pytest_procsafe._scratch.log_files import LogFiles
+    from pytest_procsafe._scratch.salvage import Salvage
 
 EVIDENCE: pytest.StashKey[EvidencePlugin] = pytest.StashKey()
-
-
-class _PathsAtWorker(NamedTuple):
-    """A worker's test has these, and the controller keeps them should the worker die."""
-
-    test: str
-    paths: list[str | None]
-    may_have_secrets: bool
 
 
 class _KeptEvidence(NamedTuple):
@@ -39,7 +35,7 @@ class _KeptEvidence(NamedTuple):
 
 def configure(config: pytest.Config) -> None:
     evidence = config.stash[EVIDENCE] = EvidencePlugin(config.stash[RUN])
-    config.pluginmanager.register(evidence, "procsafe-evidence")
+    config.pluginmanager.register(evidence, EVIDENCE_PLUGIN)
 
 
 class EvidencePlugin:
@@ -54,6 +50,9 @@ class EvidencePlugin:
         self._name: str | None = getattr(state.config, "workerinput", {}).get("procsafe_run")
         self._files: dict[str, FilesOfTest] = {}
         self._not_passing: str | None = None
+        self._shared: dict[str, str] = {}  # each open `owned_scratch()`, and its name
+        self._logs: dict[str, LogFiles] = {}  # of those, as read during this test
+        self._salvage: Salvage | None = None
 
     def files_of(self, test: str) -> FilesOfTest:
         __tracebackhide__ = True
@@ -64,6 +63,37 @@ class EvidencePlugin:
             start_grading(self._state.config)
             self._files[test] = FilesOfTest(test, self._run)
         return self._files[test]
+
+    @contextmanager
+    def keeping_logs_of(self, directory: str, name: str) -> Iterator[None]:
+        """For any test that does not pass meanwhile."""
+        __tracebackhide__ = True
+        start_grading(self._state.config)
+        self._shared[directory] = name
+        self.provide_for_death()
+        may_be_wanted = True
+        try:
+            yield
+            may_be_wanted = self._not_passing is not None
+        finally:
+            if may_be_wanted:  # by the end of the test it will be gone
+                self._read_logs({directory: name})
+            del self._shared[directory]
+            self.provide_for_death()
+
+    def _read_logs(self, directories: dict[str, str]) -> None:
+        if directories:
+            from pytest_procsafe._scratch import log_files
+
+            self._logs |= log_files.read(directories)
+
+    def provide_for_death(self, test: str | None = None) -> None:
+        """Whenever there is something new to keep."""
+        if self._state.role in (Role.MAIN, Role.WORKER):
+            from pytest_procsafe._scratch.salvage import Salvage
+
+            self._salvage = self._salvage or Salvage(self._state, self._run.path)
+            self._salvage.update(self._files.get(test or ""), self._shared)
 
     @cached_property
     def _run(self) -> RunDirectory:
@@ -94,21 +124,27 @@ class EvidencePlugin:
         if report.when == "teardown":
             self._end(report.nodeid, passed=self._not_passing != report.nodeid)
             self._not_passing = None
-        elif self._state.role is Role.WORKER and (files := self._files.get(report.nodeid)):
-            self._state.add(_PathsAtWorker(report.nodeid, files.paths(), _may_have_secrets()))
+            self._logs.clear()
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_handlecrashitem(self, report: pytest.TestReport) -> None:
-        """The controller does for the test what its dead worker would have done."""
-        latest = {each.test: each for each in self._state.notes(_PathsAtWorker)}
-        if told := latest.get(report.nodeid):
-            self.files_of(report.nodeid).take_over(told.paths, told.may_have_secrets)
-            self._note_failure(report)
-            self._end(report.nodeid, passed=False)
+        """Says what the executor of the dead worker's will has kept."""
+        from pytest_procsafe._core.redact import escape
+        from pytest_procsafe._scratch.salvage import wait_for_executor
+        from pytest_procsafe._session.report_data import add_remark
+
+        if hasattr(vars(report).get("node"), "workeroutput"):  # it was interrupted, and lives
+            return
+        wait_for_executor(self._state, report.nodeid)
+        if place := self._run.latest_directory(report.nodeid):
+            add_remark(report, escape(f"Evidence is kept in {place}"))
+            self._state.add(_KeptEvidence(True, []))
 
     def _end(self, test: str, passed: bool) -> None:
         if files := self._files.pop(test, None):
-            notes = files.end(passed, [] if passed else self._children())
+            if not passed:
+                self._read_logs(self._shared)
+            notes = files.end(passed, [] if passed else self._children(), self._logs)
             if notes or files.directory:
                 self._state.add(_KeptEvidence(bool(files.directory and not passed), notes))
 
@@ -116,16 +152,15 @@ class EvidencePlugin:
         from pytest_procsafe._session.report_data import add_remark
 
         self._not_passing = report.nodeid
-        has_output = bool(self._children())
+        self._read_logs(self._shared)
+        has_output = bool(self._children() or self._logs)
         has_any = has_output or report.nodeid in self._files
         if has_any and (line := self.files_of(report.nodeid).promise(has_output)):
             add_remark(report, line)
 
-    def _children(self) -> list[Transcript]:
-        from pytest_procsafe._procs.transcripts import PLUGIN_NAME
-
-        transcripts: Any = self._state.config.pluginmanager.get_plugin(PLUGIN_NAME)
-        return transcripts.in_use() if transcripts else []
+    def _children(self) -> list[Log]:
+        children: Any = self._state.config.pluginmanager.get_plugin(CHILDREN_PLUGIN)
+        return children.logs() if children else []
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self) -> None:
@@ -140,6 +175,8 @@ class EvidencePlugin:
         # These were interrupted. Their fixtures have just been torn down, without a report.
         for test in [*self._files]:
             self._end(test, passed=False)
+        if self._salvage:
+            self._salvage.call_off()
         if self._state.role is Role.MAIN and os.access(self._home, os.W_OK):
             from pytest_procsafe._scratch.retention import prune
 
@@ -161,12 +198,43 @@ class EvidencePlugin:
             terminalreporter.write_line(f"procsafe: {line}")
 
     def pytest_unconfigure(self) -> None:
+        if self._salvage:  # there may have been no session
+            self._salvage.call_off()
         if "_run" in vars(self):
             self._run.close()
 
 
-def _may_have_secrets() -> bool:
-    """A test may keep one and die before its next report, so to import `keep_secret` is enough."""
-    from pytest_procsafe._core.redact import kept_secrets
+@pytest.fixture
+def scratch(request: pytest.FixtureRequest) -> Path:
+    """An empty private directory, with a path short enough for a Unix socket.
 
-    return bool(kept_secrets) or "pytest_procsafe._keeper.secrets" in sys.modules
+    It is removed after the test. If the test did not pass, its files are kept as evidence.
+    """
+    __tracebackhide__ = True
+    if request.config.stash[RUN].role is Role.TRIAL:
+        return _throwaway(request)
+    evidence, test = request.config.stash[EVIDENCE], request.node.nodeid
+    path = evidence.files_of(test).scratch()
+    evidence.provide_for_death(test)
+    return Path(path)
+
+
+@pytest.fixture
+def artifacts(request: pytest.FixtureRequest) -> Path:
+    """An empty private directory whose files outlast the run, under `procsafe_artifacts`."""
+    __tracebackhide__ = True
+    if request.config.stash[RUN].role is Role.TRIAL:
+        return _throwaway(request)
+    evidence, test = request.config.stash[EVIDENCE], request.node.nodeid
+    path = evidence.files_of(test).artifacts()
+    evidence.provide_for_death(test)
+    return Path(path)
+
+
+def _throwaway(request: pytest.FixtureRequest) -> Path:
+    """For a control's trial, which fails on purpose and leaves no evidence."""
+    from pytest_procsafe._scratch.directory import ScratchDirectory
+
+    directory = ScratchDirectory(request.node.nodeid)
+    request.addfinalizer(directory.remove)
+    return Path(directory.path)

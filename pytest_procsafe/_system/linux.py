@@ -9,7 +9,6 @@ from pytest_procsafe._system.process import Process
 
 GONE = (FileNotFoundError, ProcessLookupError)
 _STATES = {b"R": "running", b"D": "in disk wait", b"T": "stopped", b"t": "traced", b"Z": "zombie"}
-_TCP_LISTEN = b"0A"
 _EXEC_MILLISECONDS = 1000
 
 
@@ -176,7 +175,8 @@ def own_descriptors() -> list[int]:
     return [int(name) for name in os.listdir("/proc/self/fd")]
 
 
-def _open_files(pid: int) -> set[str]:
+def open_files(pid: int) -> set[str]:
+    """The paths behind its descriptors, and names such as `socket:[12]`."""
     links = [f"/proc/{pid}/fd/{descriptor}" for descriptor in os.listdir(f"/proc/{pid}/fd")]
     found = set()
     try:
@@ -193,19 +193,3 @@ def _open_files(pid: int) -> set[str]:
         )
         return set(os.fsdecode(asked.stdout).splitlines())
     return found
-
-
-def listening_ports(pid: int) -> list[int]:
-    """Its TCP listeners. PermissionError if we may not see its descriptors."""
-    open_files: set[str] = set()
-    ports = set()
-    with suppress(*GONE):
-        open_files = _open_files(pid)
-    if any(name.startswith("socket:") for name in open_files):
-        for family in ("tcp", "tcp6"):
-            with suppress(*GONE):
-                for line in read_bytes(f"/proc/{pid}/net/{family}").splitlines()[1:]:
-                    fields = line.split()
-                    if fields[3] == _TCP_LISTEN and f"socket:[{int(fields[9])}]" in open_files:
-                        ports.add(int(fields[1].rpartition(b":")[2], 16))
-    return sorted(ports)

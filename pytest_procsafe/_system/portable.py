@@ -100,13 +100,3 @@ def tick() -> int:
 
 def age(process: Process) -> float:
     return time.time() - process.start / _MICROSECONDS
-
-
-def listening_ports(pid: int) -> list[int]:
-    try:
-        sockets = psutil.Process(pid).net_connections("tcp")
-    except psutil.NoSuchProcess:
-        return []
-    except psutil.AccessDenied:
-        raise PermissionError(f"the sockets of process {pid} are hidden from this user") from None
-    return sorted({each.laddr[1] for each in sockets if each.status == psutil.CONN_LISTEN})

@@ -15,7 +15,6 @@ environ = _system.environ
 ignores = _system.ignores
 keep_last_pid_at_hand = _system.keep_last_pid_at_hand
 last_pid = _system.last_pid
-listening_ports = _system.listening_ports
 lists_children = _system.lists_children
 read = _system.read
 tick = _system.tick

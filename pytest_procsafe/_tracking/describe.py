@@ -7,7 +7,7 @@ from contextlib import suppress
 from pytest_procsafe._core import redact
 from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._report.leak import SHOWN, Description
-from pytest_procsafe._system import linux, table
+from pytest_procsafe._system import linux, listeners, table
 from pytest_procsafe._system.process import Process
 from pytest_procsafe._tracking.owners import Claim, Member, Site
 
@@ -57,7 +57,7 @@ def processes(
 
 def _ports(process: Process) -> list[int]:
     with suppress(PermissionError):
-        return table.listening_ports(process.pid)
+        return sorted({each.port for each in listeners.of(process.pid)})
     return []
 
 

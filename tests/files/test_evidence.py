@@ -163,7 +163,7 @@ def test_a_test_that_takes_its_worker_down_keeps_its_evidence(suite):
     assert set(printed_places(result)) == {run / "test_a.py-test_crashes", run}
 
 
-def test_a_dead_workers_secrets_are_not_copied_by_a_controller_that_never_knew_them(suite):
+def test_a_dead_workers_secrets_are_masked_in_the_copy(suite):
     suite.write(
         "test_a.py",
         """
@@ -176,10 +176,8 @@ def test_a_dead_workers_secrets_are_not_copied_by_a_controller_that_never_knew_t
             os._exit(1)
         """,
     )
-    result = suite.pytest("-p", "xdist", "-n1")
-    [left] = re.findall(r"may hold secrets, so it was left in (.*)", result.output)
-    assert Path(left, "log").read_text() == "CANARY"
-    assert list(suite.path.rglob("log")) == []
+    suite.pytest("-p", "xdist", "-n1")
+    assert kept(suite)[1] == {"test_crashes/scratch/log": "***"}
 
 
 def test_an_interrupted_worker_has_its_evidence_named(suite):
@@ -275,7 +273,7 @@ def test_a_read_only_project_as_an_ordinary_user():
         with expect_could_not_grade() as verdict:
             files.artifacts()
         assert "Set procsafe_artifacts" in verdict.reason
-        return files.promise(False), files.end(False, []), os.listdir(home / "root")
+        return files.promise(False), files.end(False, [], {}), os.listdir(home / "root")
 
     said = "Evidence could not be kept under procsafe_artifacts: Permission denied"
     assert as_ordinary_user(check) == (said, [f"test_a: {said}"], [])
@@ -298,7 +296,7 @@ def test_files_are_kept_as_they_are_as_an_ordinary_user():
             (top / "dangling").symlink_to("nowhere")
         Path(files.scratch(), "closed").mkdir(0)
 
-        notes = files.end(False, [])
+        notes = files.end(False, [], {})
 
         assert notes == ["test_a: could not keep: closed (Permission denied)"]
         for top in (Path(files.directory, name) for name in ("scratch", "artifacts")):

@@ -281,15 +281,6 @@ def test_fail_a_close_that_is_ungraded_hides_no_failure(procs):
         inner.assert_gone(procs.spawn(plant.NAP), within=0)
 
 
-def test_ungraded_run_whose_exit_status_is_lost(procs):
-    """SIGCHLD is ignored"""
-    before = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    try:
-        procs.run(["false"]).assert_passed()
-    finally:
-        signal.signal(signal.SIGCHLD, before)
-
-
 def test_ungraded_ready_keeps_raising(procs):
     """ready() raises ZeroDivisionError"""
     procs.spawn(plant.NAP, ready=lambda: 1 / 0, timeout=0.01)
@@ -315,6 +306,158 @@ def test_pass_two_at_once_stop_only_their_own(procs):
     procs.assert_gone(int(theirs.output), within=0)
     procs.assert_alive(int(ours.output))
     procs.assert_alive(ours)
+
+
+# A child's end
+
+UP = "echo up; while :; do sleep 0.01; done"
+ON_TERM = "ulimit -c 0; trap '{}' TERM; " + UP
+
+
+def ends_unasked(procs, script, **options):
+    child = procs.spawn(sh(f"ulimit -c 0; read _; {script}"), stdin=True, **options)
+    child.send("\n")
+    os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+    return child
+
+
+def test_fail_a_child_crashes_in_mid_test(procs):
+    """db (pid ... was killed by SIGSEGV, and the test neither signalled it ... | last words"""
+    ends_unasked(procs, "echo last words; kill -SEGV $$", name="db")
+
+
+def test_fail_a_child_exits_3(procs):
+    """exited with status 3, and the test neither"""
+    ends_unasked(procs, "exit 3")
+
+
+def test_fail_a_child_is_killed_behind_our_back(procs):
+    """was killed by SIGKILL, and the test neither"""
+    child = procs.spawn(plant.NAP)
+    assert child.returncode is None
+    os.kill(child.pid, signal.SIGKILL)
+    os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+
+
+def test_pass_a_child_exits_0(procs):
+    ends_unasked(procs, "exit 0")
+
+
+def test_pass_the_test_asks_how_each_child_ended(procs):
+    assert ends_unasked(procs, "exit 3").wait(None) == 3
+    assert ends_unasked(procs, "exit 4").stop() == 4
+    assert ends_unasked(procs, "exit 5").returncode == 5
+    procs.assert_gone(ends_unasked(procs, "exit 6"))
+    procs.assert_gone(ends_unasked(procs, "exit 7").pid)
+
+
+def test_pass_the_test_kills_its_child(procs):
+    for number in (signal.SIGKILL, signal.SIGSEGV):
+        child = procs.spawn(sh(ON_TERM.format(":")), ready_output="up")
+        child.signal(number)
+        os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+
+
+def test_fail_a_signal_to_the_dead_is_no_excuse(procs):
+    """exited with status 3, and the test neither"""
+    ends_unasked(procs, "exit 3").signal(signal.SIGTERM)
+
+
+def test_fail_a_child_crashes_on_the_tests_signal(procs):
+    """was killed by SIGABRT"""
+    child = procs.spawn(sh(ON_TERM.format("kill -ABRT $$")), ready_output="up")
+    child.signal(signal.SIGTERM)
+    os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+
+
+def test_fail_a_child_crashes_as_procs_closes(procs):
+    """was killed by SIGSEGV while it was being stopped ... | up"""
+    procs.spawn(sh(ON_TERM.format("kill -SEGV $$")), ready_output="up")
+
+
+def test_fail_a_child_crashes_in_stop(procs):
+    """was killed by SIGBUS while it was being stopped"""
+    procs.spawn(sh(ON_TERM.format("kill -BUS $$")), ready_output="up").stop()
+
+
+def test_pass_a_child_exits_1_as_procs_closes(procs):
+    procs.spawn(sh(ON_TERM.format("exit 1")), ready_output="up")
+
+
+def test_fail_a_restart_hides_no_crash(procs):
+    """was killed by SIGSEGV, and the test neither"""
+    ends_unasked(procs, "kill -SEGV $$").restart()
+
+
+def test_fail_a_master_abandons_its_worker(procs):
+    """1 process still running ... sleep 300"""
+    ends_unasked(procs, "sleep 300 &")
+    procs.assert_no_leaks()
+
+
+def test_pass_assert_stops(procs):
+    script = "trap 'kill -9 $!; wait; exit 0' TERM; sleep 300 & " + UP
+    child = procs.spawn(sh(script), ready_output="up")
+    child.assert_stops(within=60)
+    procs.spawn(plant.NAP).assert_stops(signal.SIGINT, within=60, returncode=-signal.SIGINT)
+
+
+def test_fail_assert_stops_gets_another_status(procs):
+    """exited with status 9, where the return code 0 was expected"""
+    procs.spawn(sh(ON_TERM.format("exit 9")), ready_output="up").assert_stops(within=60)
+
+
+def test_fail_assert_stops_is_ignored(procs):
+    """was still running 0.05 s after the signal"""
+    child = procs.spawn(sh("trap '' TERM; echo up; exec sleep 300"), ready_output="up")
+    try:
+        child.assert_stops(within=0.05)
+    finally:
+        procs.assert_gone(child, within=0)
+
+
+def test_fail_assert_stops_leaves_a_worker(procs):
+    """running 0.3 s after the signal ... sleep 300"""
+    child = procs.spawn(sh("sleep 300 & echo $!; wait"), ready_output="\n")
+    try:
+        child.assert_stops(within=0.3, returncode=-signal.SIGTERM)
+    finally:
+        procs.assert_gone(int(child.output), within=0)
+
+
+def test_fail_assert_stops_comes_too_late(procs):
+    """exited with status 0 before assert_stops() signalled it"""
+    ends_unasked(procs, "exit 0").assert_stops()
+
+
+# Output and input
+
+
+def test_fail_assert_output_times_out(procs):
+    """printed nothing that matches 'up' within 0.05 s ... | up"""
+    child = procs.spawn(sh(UP), ready_output="up")
+    child.assert_output("up", since=child.mark(), within=0.05)
+
+
+def test_fail_assert_output_of_a_child_that_ends(procs):
+    """before it printed anything that matches 'never' ... | bye"""
+    procs.spawn(sh("echo bye; exit 3")).assert_output("never", within=None)
+
+
+def test_fail_send_to_the_dead(procs):
+    """exited with status 0 before send()"""
+    ends_unasked(procs, "exit 0").send("more\n")
+
+
+def test_ungraded_python_buffers_its_output(procs):
+    """was not ready in 0.05 s ... may buffer its output ... PYTHONUNBUFFERED=1"""
+    program = [sys.executable, "-ISc", "import time; print('up'); time.sleep(300)"]
+    procs.spawn(program, env={}, ready_output="up", timeout=0.05)
+
+
+def test_ungraded_port_of_a_child_that_has_none(procs):
+    """listens on no TCP port"""
+    print(procs.spawn(plant.NAP).port)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from suites import PROCSAFE, as_pid_1, wait_for
 
 from pytest_procsafe import Procs, Verdict, expect_could_not_grade, is_orphan, owned_scratch
-from pytest_procsafe._procs.output import KEPT_BYTES
+from pytest_procsafe._procs.output.stream import KEPT_BYTES
 from pytest_procsafe._system import table
 from pytest_procsafe.strategies import ProcessTree, process_trees
 
@@ -25,13 +25,6 @@ def test_arguments_arrive_byte_for_byte(arguments):
         script = 'for each; do printf "%s\\0" "$each"; done | od -An -v -tx1'
         printed = procs.run(["sh", "-c", script, "sh", *arguments]).stdout
     assert bytes.fromhex(printed) == b"".join(argument + b"\0" for argument in arguments)
-
-
-@pytest.mark.parametrize("argv", ["sleep 1", b"true", []])
-def test_only_a_list_will_do(procs, argv):
-    for start in (procs.run, procs.spawn, procs.make_orphan, procs.bystander):
-        with pytest.raises((TypeError, ValueError), match="argv"):
-            start(argv)
 
 
 def test_input_directory_and_environment(procs, tmp_path):
@@ -92,13 +85,6 @@ def test_another_threads_children_are_never_taken_for_ours():
             for pid in theirs:
                 procs.assert_alive(pid)
                 os.kill(pid, 9)
-
-
-def test_a_closed_procs_starts_nothing():
-    with Procs() as procs:
-        pass
-    with pytest.raises(RuntimeError, match="closed"):
-        procs.spawn(NAP)
 
 
 def test_user_drops_every_group():

@@ -1,0 +1,1 @@
+"""What children print: read, searched, shown and kept."""

@@ -1,0 +1,153 @@
+import os
+import socket
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from suites import XDIST
+
+from pytest_procsafe import Procs, expect_could_not_grade
+from pytest_procsafe._system import listeners
+
+SERVER = """
+import socket, sys
+listener = socket.create_server((sys.argv[1], int(sys.argv[2])))
+for status in sys.argv[3:] + sys.argv[-1:] * 10**5:
+    with listener.accept()[0] as client:
+        print(client.recv(4096).decode().splitlines()[0], status, flush=True)
+        client.sendall(f"HTTP/1.0 {status} \\r\\n\\r\\n".encode())
+"""
+
+
+def python(code, *args):
+    return [sys.executable, "-ISc", code, *map(str, args)]
+
+
+def server(*statuses, host="127.0.0.1", port=0):
+    return python(SERVER, host, port, *statuses)
+
+
+@pytest.fixture(params=["netlink", "/proc"])
+def way_to_read_sockets(request, monkeypatch):
+    if request.param == "/proc":
+        monkeypatch.setattr(listeners, "in_our_network", lambda port=0: None)
+
+
+@pytest.mark.usefixtures("way_to_read_sockets")
+def test_any_port(procs):
+    child = procs.spawn(["sh", "-c", '"$@"; :', "sh", *server(200)], ready_port=0)
+    with socket.create_connection(("127.0.0.1", child.port)) as client:
+        client.sendall(b"mine\n")
+        child.assert_output("^mine")
+
+
+def test_the_port_of_a_child_that_was_ready_by_another_sign(procs):
+    code = "import socket; s = socket.create_server(('', 0)); print(s.getsockname()[1]); input()"
+    child = procs.spawn(python(code), tty=True, ready_output=r"\d\n")
+    assert child.port == int(child.output)
+
+
+def test_the_message_tells_which_port_it_took_instead_and_that_the_other_is_taken(procs):
+    with socket.create_server(("127.0.0.1", 0)) as stranger, expect_could_not_grade() as caught:
+        launcher = "import os, socket, time; s = socket.create_server(('', 0))\n"
+        launcher += "os._exit(3) if os.fork() else time.sleep(300)"
+        procs.spawn(python(launcher), ready_port=stranger.getsockname()[1])
+    assert ", only on " in caught.reason
+    assert "another process does" in caught.reason
+
+
+@pytest.mark.usefixtures("way_to_read_sockets")
+@pytest.mark.parametrize("host", ["127.0.0.1", "0.0.0.0"])
+def test_a_url_must_answer_2xx_and_no_proxy_is_asked(procs, monkeypatch, host):
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{procs.free_port()}")
+    child = procs.spawn(server(503, 302, 204, host=host), ready_url="http://localhost:{port}/up?a")
+    assert child.output.splitlines() == [f"GET /up?a HTTP/1.1 {each}" for each in (503, 302, 204)]
+
+
+def test_a_url_with_its_own_port(procs):
+    port = procs.free_port()
+    assert procs.spawn(server(200, port=port), ready_url=f"http://127.0.0.1:{port}").port == port
+
+
+def test_a_url_that_never_gets_well(procs):
+    code = SERVER.replace("* 10**5", "* 0") + "    listener.accept()\n    sys.exit(4)"
+    with expect_could_not_grade() as caught:
+        procs.spawn(python(code, "127.0.0.1", 0, 500), ready_url="http://127.0.0.1:{port}/")
+    assert "exited with status 4 before it was ready: http://127.0.0.1:" in caught.reason
+
+
+def test_a_stranger_at_the_url_is_never_asked(procs):
+    with socket.create_server(("127.0.0.1", 0)) as stranger:
+        port = stranger.getsockname()[1]
+        launcher = f"import os, socket, time; s = socket.create_server(('127.0.0.2', {port}))\n"
+        launcher += "os._exit(3) if os.fork() else time.sleep(300)"
+        with expect_could_not_grade() as caught:
+            procs.spawn(python(launcher), ready_url=f"http://127.0.0.1:{port}/")
+        stranger.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            stranger.accept()
+    assert "leads to no listener in its tree" in caught.reason
+
+
+@pytest.mark.parametrize(
+    ("name", "script"),
+    [
+        ("server.pid", "touch $0; sleep 0.1; echo $$ >$0"),
+        ("state", "exec 3>$0; sleep 0.1; echo $$ >&3"),
+    ],
+    ids=["named so", "held open"],
+)
+def test_a_pid_file_is_ready_once_it_is_written(procs, scratch, name, script):
+    argv = ["sh", "-c", f"{script}; exec sleep 300", name]
+    assert procs.spawn(argv, cwd=scratch, ready_path=name).pid == int((scratch / name).read_text())
+
+
+@pytest.mark.parametrize("script", ["touch rapid", "exec 3>rapid"], ids=["closed", "held open"])
+def test_an_empty_flag_is_ready(procs, scratch, script):
+    procs.spawn(["sh", "-c", f"{script}; exec sleep 300"], cwd=scratch, ready_path="rapid")
+    assert (scratch / "rapid").read_text() == ""
+
+
+def test_a_unix_socket_is_ready_once_it_listens(procs, scratch):
+    code = "import socket, time; s = socket.socket(socket.AF_UNIX); s.bind('s'); time.sleep(0.1)\n"
+    procs.spawn(python(code + "s.listen(); time.sleep(300)"), cwd=scratch, ready_path="s")
+    with socket.socket(socket.AF_UNIX) as client:
+        client.connect(str(scratch / "s"))
+
+
+def test_free_ports_differ_between_threads_and_between_procs(procs):
+    with Procs() as other, ThreadPoolExecutor(4) as threads:
+        ports = list(threads.map(Procs.free_port, [procs, other] * 100))
+    assert len(set(ports)) == 200
+
+
+def test_a_free_port_is_not_one_in_use_nor_one_that_the_kernel_gives_out(procs):
+    low, high = map(int, Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split())
+    with Procs() as earlier:
+        taken = socket.create_server(("127.0.0.1", earlier.free_port()))
+    with taken:
+        ports = [procs.free_port() for _ in range(200)]
+        assert taken.getsockname()[1] not in ports
+    assert high - low > 45_000 or not any(low <= port <= high for port in ports)
+
+
+def test_two_runs_of_workers_with_different_temporary_directories_share_no_port(suite, tmp_path):
+    suite.write(
+        "test_it.py",
+        """
+        import os, pathlib, time
+
+        def test_it(procs):
+            ports = [procs.free_port() for _ in range(250)]
+            pathlib.Path(f"{os.getpid()}.ports").write_text(" ".join(map(str, ports)))
+            while len([*pathlib.Path().glob("*.ports")]) < 4:
+                time.sleep(0.01)
+        """,
+    )
+    command = suite.pytest_command(*XDIST, "--dist=each", guard=False)
+    with suite.start(command) as first:
+        second = suite.run(command, env={"TMPDIR": os.fspath(tmp_path)})
+        assert (suite.finish(first).code, second.code) == (0, 0)
+    ports = [port for each in suite.path.glob("*.ports") for port in each.read_text().split()]
+    assert len(set(ports)) == len(ports) == 1000
