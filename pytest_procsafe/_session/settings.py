@@ -30,6 +30,7 @@ class Settings(NamedTuple):
     control_timeout: float
     gate_paths: list[str]
     suggest_targets: list[str]
+    sandbox: bool
 
     @property
     def are_for_the_guard(self) -> bool:
@@ -110,6 +111,11 @@ def declare(parser: pytest.Parser) -> None:
         type="float",
         default=60.0,
     )
+    setting(
+        "procsafe_sandbox",
+        "on (default), or off if the machine is disposable: trials then run unconfined.",
+        default="on",
+    )
     setting("procsafe_gate_paths", "The directories that the gate covers (default: all).", "args")
     setting(
         "procsafe_suggest_targets",
@@ -136,6 +142,7 @@ def read(config: pytest.Config, options: argparse.Namespace) -> Settings:
         suggest=options.procsafe_suggest,
         control_timeout=_seconds(config, "procsafe_control_timeout"),
         gate_paths=_strings(config, "procsafe_gate_paths"),
+        sandbox=_choice(config, "procsafe_sandbox", "on", "off") == "on",
         suggest_targets=_strings(config, "procsafe_suggest_targets"),
     )
     if not 2 <= settings.could_not_grade_exit <= 255:
