@@ -5,6 +5,7 @@ import re
 import runpy
 import subprocess
 import sys
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -83,11 +84,27 @@ def a_small_change():
     row("the whole run, for 10 new assertions", f"{time:.2f} s")
 
 
+def the_sandbox():
+    """Controls take two trials each, one after the other."""
+    control = "@pytest.mark.positive_control(sabotage.returns('shop.slug', ''))\n"
+    tests = "".join(f"{control}def test_{n}():\n    assert shop.slug('A')\n" for n in range(100))
+    imports = "import pytest, shop\nfrom pytest_procsafe import sabotage\n"
+    with project({"shop.py": PLANTED["SHOP"], "test_it.py": imports + tests}) as path:
+        arguments = ["-p", "pytest_procsafe", "--procsafe-controls"]
+        runs = {
+            state: partial(run_pytest, path, *arguments, f"-oprocsafe_sandbox={state}")
+            for state in ("on", "off")
+        }
+        times = best(runs, 3)
+    row("what the sandbox adds to a trial", f"{(times['on'] - times['off']) / 200 * 1000:.1f} ms")
+
+
 def main():
     heading("Assertions shown failing in the planted suite, which was written with the search")
     mutmut(search())
     heading("The search")
     a_small_change()
+    the_sandbox()
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from pytest_procsafe._controls.control import Control
 from pytest_procsafe._controls.source.assertions import AssertionKey
-from pytest_procsafe._controls.trial.trial import TrialEnd, TrialRequest, TrialResult
+from pytest_procsafe._controls.trial.trial import Confinement, TrialEnd, TrialRequest, TrialResult
 from pytest_procsafe._core.verdict import Verdict
 
 RunTrial = Callable[[TrialRequest], TrialResult]
@@ -42,8 +42,6 @@ def _judge_case(control: Control, trial: TrialRequest, run: RunTrial) -> Judgeme
     broken = run(trial)
     if broken.end is TrialEnd.NOT_RUN:
         return Judgement(broken.account)
-    if broken.end is TrialEnd.HUNG:
-        return Judgement(f"the test {broken.account} (procsafe_control_timeout)")
     if broken.end is TrialEnd.PASSED:
         if not broken.sabotage_used:
             return _untouched(control, broken)
@@ -52,8 +50,20 @@ def _judge_case(control: Control, trial: TrialRequest, run: RunTrial) -> Judgeme
             "Make the assertion see this, or choose a sabotage that it is meant to see.",
             Verdict.FAIL,
         )
+    is_sandboxed = broken.confinement is Confinement.NAMESPACES
+    hung = Judgement(f"the test {broken.account} (procsafe_control_timeout)")
+    if broken.end is TrialEnd.HUNG and not is_sandboxed:
+        return hung
     # Second, so that a test which fails whenever it is repeated cannot pass for a sabotaged one.
-    unbroken = run(replace(trial, sabotage=None, after=None))
+    plain = replace(trial, sabotage=None, after=None)
+    unbroken = run(plain)
+    if is_sandboxed and unbroken.end is not TrialEnd.PASSED:
+        # The sabotage is let out only for a test that the sandbox alone keeps from passing.
+        unbroken = run(replace(plain, is_sandboxed=False))
+        if unbroken.end is TrialEnd.PASSED:
+            return _judge_case(control, replace(trial, is_sandboxed=False), run)
+    if broken.end is TrialEnd.HUNG:
+        return hung
     if unbroken.end is TrialEnd.SKIPPED:
         return Judgement(f"the test {unbroken.account}", None)
     if unbroken.end is not TrialEnd.PASSED:

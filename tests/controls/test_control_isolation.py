@@ -1,12 +1,17 @@
 """A control changes nothing outside its own processes."""
 
 import json
-import os
 import signal
+from contextlib import suppress
 
 import psutil
+import pytest
 from projects import controls, verdicts, write_tests
 from suites import PYTEST, XDIST, wait_for
+
+# For tests that learn what a trial did from the files that it writes.
+UNCONFINED = ("-o", "procsafe_sandbox=off")
+either_way = pytest.mark.parametrize("sandbox", [(), UNCONFINED], ids=["default", "unconfined"])
 
 
 def assert_nothing_is_left(suite, result):
@@ -16,7 +21,8 @@ def assert_nothing_is_left(suite, result):
     assert list(suite.path.parent.glob("root/*")) == []
 
 
-def test_a_hang_is_cut_off_and_leaves_no_process_scratch_or_evidence(suite):
+@either_way
+def test_a_hang_is_cut_off_and_leaves_no_process_scratch_or_evidence(suite, sandbox):
     write_tests(
         suite,
         """
@@ -32,13 +38,14 @@ def test_a_hang_is_cut_off_and_leaves_no_process_scratch_or_evidence(suite):
             assert True
         """,
     )
-    result = suite.pytest("--procsafe-controls", "-o", "procsafe_control_timeout=2")
+    result = suite.pytest("--procsafe-controls", "-o", "procsafe_control_timeout=2", *sandbox)
     assert verdicts(result) == {"test_hangs": "could-not-grade"}
     assert "hung, and was cut off after 2 s" in controls(result)["test_hangs"]["reason"]
     assert_nothing_is_left(suite, result)
 
 
-def test_what_a_trial_leaves_running_is_stopped_without_blame(suite):
+@either_way
+def test_what_a_trial_leaves_running_is_stopped_without_blame(suite, sandbox):
     write_tests(
         suite,
         """
@@ -54,7 +61,7 @@ def test_what_a_trial_leaves_running_is_stopped_without_blame(suite):
             assert child.returncode
         """,
     )
-    result = suite.pytest("--procsafe-controls")
+    result = suite.pytest("--procsafe-controls", *sandbox)
     assert (result.code, verdicts(result)) == (0, {"test_leaks": "pass"})
     assert_nothing_is_left(suite, result)
 
@@ -112,7 +119,7 @@ def test_coverage_and_the_hypothesis_database_are_left_alone(suite):
     )
     suite.write(".coveragerc", "[run]\npatch = subprocess, _exit\n")
     coverage = ["-p", "pytest_cov", "--cov=app", "--cov-report=json"]
-    result = suite.pytest("--procsafe-controls", "-p", "hypothesispytest", *coverage)
+    result = suite.pytest("--procsafe-controls", "-p", "hypothesispytest", *coverage, *UNCONFINED)
     assert verdicts(result) == {"test_it": "pass"}
     functions = json.loads((suite.path / "coverage.json").read_text())["files"]["app.py"][
         "functions"
@@ -143,7 +150,7 @@ def test_reruns_and_timeouts_earn_no_credit(suite):
         """,
     )
     plugins = ["-p", "timeout", "-p", "rerunfailures", "--reruns=2", "-p", "randomly"]
-    result = suite.pytest("--procsafe-controls", *plugins)
+    result = suite.pytest("--procsafe-controls", *plugins, *UNCONFINED)
     assert verdicts(result) == {
         "test_timeout_within_a_check": "could-not-grade",
         "test_blind": "fail",
@@ -165,7 +172,7 @@ def test_the_runs_with_and_without_the_sabotage_meet_the_same_chance(suite):
             assert app.add(1)
         """,
     )
-    assert suite.pytest("--procsafe-controls").code == 0
+    assert suite.pytest("--procsafe-controls", *UNCONFINED).code == 0
     _, broken, unbroken = (suite.path / "drawn").read_text().split()
     assert broken == unbroken
 
@@ -183,33 +190,38 @@ def test_{0}():
     assert app.add(1)
 """
     write_tests(suite, "import pathlib, time\n" + test.format("a", "b") + test.format("b", "a"))
-    result = suite.pytest("--procsafe-controls", "-p", "xdist", "-n4")
+    result = suite.pytest("--procsafe-controls", "-p", "xdist", "-n4", *UNCONFINED)
     assert verdicts(result) == {"test_a": "pass", "test_b": "pass"}
 
 
-def test_an_interrupt_stops_the_trial(suite):
+def is_asleep(suite):
+    with suppress(psutil.NoSuchProcess):
+        return any(each.name() == "sleep" for each in suite.survivors())
+
+
+@either_way
+def test_an_interrupt_stops_the_trial(suite, sandbox):
     write_tests(
         suite,
         """
-        import os, time
+        import subprocess
 
         def hang():
-            os.symlink(str(os.getpid()), "pid")
-            time.sleep(60)
+            subprocess.run(["sleep", "60"])
 
         @control(hang)
         def test_it():
             assert app.add(1)
         """,
     )
-    command = suite.pytest_command("--procsafe-controls", guard=False)
+    command = suite.pytest_command("--procsafe-controls", *sandbox, guard=False)
     with suite.start(command) as run:
-        wait_for((suite.path / "pid").is_symlink)
+        wait_for(lambda: is_asleep(suite))
         run.send_signal(signal.SIGINT)
         result = suite.finish(run)
     assert result.code == 2
     assert "KeyboardInterrupt" in result.output
-    assert not psutil.pid_exists(int(os.readlink(suite.path / "pid")))
+    assert not is_asleep(suite)
     assert list(suite.path.parent.glob("root/*")) == []
 
 
@@ -226,7 +238,7 @@ def test_controls_stay_in_their_tests_xdist_group(suite):
         assert app.add(n)
     """
     write_tests(suite, tests)
-    result = suite.pytest("--procsafe-controls", *XDIST, "--dist=loadgroup")
+    result = suite.pytest("--procsafe-controls", *XDIST, "--dist=loadgroup", *UNCONFINED)
     assert (result.code, verdicts(result)) == (0, {"test": "pass", "test-2": "pass"})
     assert len([*suite.path.glob("on-*")]) == 1
 

@@ -206,6 +206,36 @@ def test_no_marker_or_reason_tells_a_secret(suite):
     assert "CANARY" not in result.output + suite.report_path.read_text()
 
 
+def test_no_marker_has_what_a_function_read_from_a_file(suite):
+    suite.write("login", "CANARY 90210777")
+    suite.write(
+        "vault.py",
+        """
+        def word():
+            return open("login").read().split()[0]
+
+        def login():
+            word, number = open("login").read().split()
+            return [word, {word: int(number)}, 1]
+        """,
+    )
+    suite.write(
+        "test_it.py",
+        """
+        import vault
+
+        def test_text():
+            assert not vault.word().endswith("x")
+
+        def test_within_a_list():
+            assert vault.login()[2] == 1
+        """,
+    )
+    result = suite.pytest(*SEARCH)
+    assert all(suggestions(result).values())
+    assert not re.search("CANARY|9021077", result.output + suite.report_path.read_text())
+
+
 @pytest.mark.parametrize(
     ("argument", "message"),
     [

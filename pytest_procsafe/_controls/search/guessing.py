@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import linecache
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ from pytest_procsafe._controls.sabotages.kinds import (
 from pytest_procsafe._controls.source.assertions import Assertion, AssertionKey
 from pytest_procsafe._controls.source.sources import SourceFunction
 from pytest_procsafe._controls.source.syntax import is_asserting, last_name, names_in
-from pytest_procsafe._controls.trial.literals import Opaque, near
+from pytest_procsafe._controls.trial.literals import Opaque, as_far_as_written, near
 from pytest_procsafe._controls.trial.recording import RecordedCall, Recording
 from pytest_procsafe._controls.trial.trial import When
 from pytest_procsafe._core import redact
@@ -135,7 +136,7 @@ class Guesser:
     def _sabotages(self, call: RecordedCall, nth: int | None) -> Iterator[tuple[float, Sabotage]]:
         target, is_used = call.target, self._feeds(call) or call.caller is not None
         is_plain = call.returned is not None and call.returned is not Opaque.VALUE
-        values = near(call.returned, self._hints) if not call.raised else []
+        values = self._near(call.returned, call) if not call.raised else []
         if target.endswith(".__init__") or (call.returned is None and not is_used):
             values = []
         for index, value in enumerate(values):
@@ -157,11 +158,17 @@ class Guesser:
                 cost = _OTHER_ARGUMENT + _A_LATER_PARAMETER * place
                 if self._shows(name, value):
                     cost = _ARGUMENT_THAT_SHOWS
-                others = near(value, self._hints)[:_MOST_ARGUMENTS]
+                others = self._near(value, call)[:_MOST_ARGUMENTS]
                 for index, other in enumerate(others):
                     yield cost + _A_LATER_ARGUMENT * index, name, other
                 if not others:
                     yield cost + _NONE_AS_ARGUMENT, name, None
+
+    def _near(self, value: object, call: RecordedCall) -> list[object]:
+        source = "\n".join([*self._assertion.text.lines, *linecache.getlines(str(call.file))])
+        return [
+            each for each in near(as_far_as_written(value, source), self._hints) if each != value
+        ]
 
     def _shows(self, parameter: str, value: object) -> bool:
         """A parameter that the assertion names, or whose value it spells, likely shows in it."""

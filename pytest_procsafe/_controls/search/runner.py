@@ -14,11 +14,18 @@ from pytest_procsafe._controls.source.assertions import Assertion, AssertionKey
 from pytest_procsafe._controls.source.catalog import Catalog
 from pytest_procsafe._controls.source.naming import marker_text
 from pytest_procsafe._controls.trial.fork_server import ForkServer
-from pytest_procsafe._controls.trial.trial import TrialRequest, TrialResult
+from pytest_procsafe._controls.trial.trial import Confinement, TrialRequest, TrialResult
 from pytest_procsafe._core.printable import printable
 from pytest_procsafe._core.progress import progress
 from pytest_procsafe._core.test_ids import parse_id
+from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._session.run_state import RunState
+
+_UNCONFINED = (
+    "it runs broken code, and this host has neither namespaces nor Landlock to confine that\n"
+    "The cause: {}\n"
+    "If the machine is disposable, as a CI container is, set procsafe_sandbox = off."
+)
 
 
 class SearchResult(NamedTuple):
@@ -37,11 +44,16 @@ def find_controls(
     server: ForkServer,
 ) -> None:
     """Adds a `SearchResult` to the run for each assertion, given the tests that may reach it."""
+    confinement, obstacle = server.host
+    if confinement is Confinement.NONE and obstacle:
+        run.add_finding("the search", Verdict.COULD_NOT_GRADE, _UNCONFINED.format(obstacle))
+        return
     searches = [AssertionSearch(assertion) for assertion in reached_by]
     by_tests = defaultdict(list)
     for search in searches:
         by_tests[tuple(reached_by[search.assertion])].append(search)
-    searcher = Searcher(catalog.sources, run.settings.control_timeout, run.settings.suggest_targets)
+    timeout, targets = run.settings.control_timeout, run.settings.suggest_targets
+    searcher = Searcher(catalog.sources, timeout, targets, confinement)
     jobs = [searcher.steps(group, cases) for cases, group in by_tests.items()]
     worker = getattr(run.config, "workerinput", {})
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
@@ -55,6 +67,8 @@ def find_controls(
     # A worker's standard error is the only way that it has to the terminal.
     stream = sys.stderr if worker else sys.stdout
     print(file=stream, flush=True)
+    if obstacle:
+        print(f"{name}: the search has only Landlock, since {obstacle}", file=stream, flush=True)
     with progress(state, stream, in_place=stream.isatty() and not worker):
         _run_side_by_side(jobs, server, max(1, cores // worker.get("workercount", 1)))
     print(state(), file=stream, flush=True)
@@ -63,7 +77,7 @@ def find_controls(
 
 
 def _run_side_by_side(jobs: Sequence[Steps], server: ForkServer, width: int) -> None:
-    """`width` jobs at once. Trials with effects take turns, since they may share a port."""
+    """`width` jobs at once, but never two trials that take turns."""
     waiting = deque(jobs)
     running: dict[int, tuple[Steps, TrialRequest]] = {}
     ready: list[tuple[Steps, TrialRequest]] = []
@@ -76,8 +90,7 @@ def _run_side_by_side(jobs: Sequence[Steps], server: ForkServer, width: int) -> 
         while waiting and len(ready) + len(running) < width:
             advance(waiting.popleft(), None)
         for job, trial in [*ready]:
-            is_taken = any(other.allowed_effects for _, other in running.values())
-            if not (trial.allowed_effects and is_taken):
+            if not (trial.takes_turns and any(other.takes_turns for _, other in running.values())):
                 ready.remove((job, trial))
                 running[server.start(trial)] = job, trial
         if running:

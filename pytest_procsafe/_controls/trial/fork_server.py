@@ -9,13 +9,21 @@ from __future__ import annotations
 import gc
 import warnings
 from contextlib import suppress
-from multiprocessing.connection import Connection, Pipe, wait
+from functools import cached_property
+from typing import Any
 
+from pytest_procsafe._controls.trial.link import Link
 from pytest_procsafe._controls.trial.plugin import TrialPlugin
-from pytest_procsafe._controls.trial.trial import TrialEnd, TrialRequest, TrialResult
-from pytest_procsafe._core.unpatched import os
+from pytest_procsafe._controls.trial.trial import (
+    Confinement,
+    TrialEnd,
+    TrialHost,
+    TrialRequest,
+    TrialResult,
+)
+from pytest_procsafe._core.unpatched import os, time
 from pytest_procsafe._core.verdict import CouldNotGrade
-from pytest_procsafe._system import signals, subreaper
+from pytest_procsafe._system import signals, subreaper, tree
 
 
 class ForkServer:
@@ -24,33 +32,47 @@ class ForkServer:
     def __init__(self, plugin: TrialPlugin) -> None:
         self.started = 0
         self._waiting: list[int] = []
-        self._connection, far_end = Pipe()
+        self._link: Link | None = None
         self._lost = "the process that forks trials has died"
-        with far_end:
-            if reason := subreaper.unavailable():
-                self._lost = f"a trial needs a keeper, but {reason}"
-                self._connection.close()
-                return
-            # An xdist worker has a second thread, which the fork never uses.
-            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-                if (go_between := os.fork()) == 0:
-                    self._connection.close()
-                    _become_server(far_end, plugin)
+        if reason := subreaper.unavailable():
+            self._lost = f"a trial needs a keeper, but {reason}"
+            return
+        self._link, far_end = Link.pair()
+        # An xdist worker has a second thread, which the fork never uses.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            if (go_between := os.fork()) == 0:
+                self._link.close()
+                _become_server(far_end, plugin)
+        far_end.close()
         with suppress(ChildProcessError):  # SIGCHLD may be ignored
             os.waitpid(go_between, 0)
+
+    @cached_property
+    def host(self) -> TrialHost:
+        """The first thing that the copy says."""
+        return self._receive() or TrialHost(Confinement.NONE, f"{self._lost}.")
+
+    def _send(self, message: object) -> None:
+        with suppress(OSError, EOFError):
+            if self._link:
+                self._link.send(message)
+
+    def _receive(self) -> Any:
+        """None once the copy has gone."""
+        with suppress(OSError, EOFError):
+            return self._link and self._link.receive()
 
     def start(self, trial: TrialRequest) -> int:
         """Returns the ticket with which its result will come."""
         self.started += 1
         self._waiting.append(self.started)
-        with suppress(OSError):
-            self._connection.send((self.started, trial))
+        self._send((self.started, trial))
         return self.started
 
     def next_result(self) -> tuple[int, TrialResult]:
-        ticket, result = self._waiting[0], TrialResult(TrialEnd.NOT_RUN, self._lost)
-        with suppress(OSError, EOFError):
-            ticket, result = self._connection.recv()
+        _ = self.host
+        lost = self._waiting[0], TrialResult(TrialEnd.NOT_RUN, self._lost)
+        ticket, result = self._receive() or lost
         self._waiting.remove(ticket)
         return ticket, result
 
@@ -60,43 +82,56 @@ class ForkServer:
 
     def close(self) -> None:
         """Returns when every trial has been stopped, and the copy has gone."""
-        with self._connection, suppress(OSError, EOFError):
-            self._connection.send(None)
-            while True:
-                self._connection.recv()
+        self._send(None)
+        while self._receive():
+            pass
+        if self._link:
+            self._link.close()
 
 
-def _become_server(connection: Connection, plugin: TrialPlugin) -> None:
+def _become_server(link: Link, plugin: TrialPlugin) -> None:
     try:
         if os.fork() == 0:
             os.setsid()  # out of reach of what a test sends to its group
             plugin.take_over_session()
-            gc.freeze()  # or each trial's collector would copy the whole heap, page by page
-            _serve(connection, plugin)
+            _serve(link, plugin)
     finally:
         signals.exit_now(0)
 
 
-def _serve(connection: Connection, plugin: TrialPlugin) -> None:
+def _serve(link: Link, plugin: TrialPlugin) -> None:
     # Not at the top, for this module must import where trials cannot run.
     from pytest_procsafe._controls.trial.process import TrialProcess
+    from pytest_procsafe._controls.trial.sandbox.memory import CHECK_SECONDS
+    from pytest_procsafe._controls.trial.sandbox.sandbox import Sandbox
 
+    gc.freeze()  # or each trial's collector would copy the whole heap, page by page
+    settings = plugin.run.settings
+    sandbox = Sandbox([plugin.run.config.rootpath, settings.artifacts], settings.sandbox)
+    link.send(sandbox.host)
     running: dict[TrialProcess, int] = {}
+    next_check = 0.0
     try:
         while True:
-            for ready in wait([connection, *running]):  # type: ignore[list-item]
-                if isinstance(ready, TrialProcess):
-                    connection.send((running.pop(ready), ready.finish()))
-                    continue
-                if (request := connection.recv()) is None:
-                    return
-                ticket, trial = request
-                unshared = [connection.fileno(), *(each.lifeline for each in running)]
-                try:
-                    running[TrialProcess(trial, plugin, unshared)] = ticket
-                except (OSError, CouldNotGrade) as error:
-                    result = TrialResult(TrialEnd.NOT_RUN, f"no trial started: {error}")
-                    connection.send((ticket, result))
+            watched = [link.incoming, *(each.fileno() for each in running)]
+            timeout = 0 if link.has_message else CHECK_SECONDS if running else None
+            ready = tree.readable(watched, timeout)
+            for each in [each for each in running if each.fileno() in ready]:
+                link.send((running.pop(each), each.finish()))
+            if time.monotonic() >= next_check:
+                for each in running:
+                    each.check_memory()
+                next_check = time.monotonic() + CHECK_SECONDS
+            if not (link.has_message or link.incoming in ready):
+                continue
+            if (request := link.receive()) is None:
+                return
+            ticket, trial = request
+            unshared = [*link.descriptors, *(each.lifeline for each in running)]
+            try:
+                running[TrialProcess(trial, plugin, sandbox, unshared)] = ticket
+            except (OSError, CouldNotGrade) as error:
+                link.send((ticket, TrialResult(TrialEnd.NOT_RUN, f"no trial started: {error}")))
     finally:
         for each in running:
             each.kill()

@@ -49,6 +49,25 @@ def _holds_secret(text: str) -> bool:
 _secret_variables = cache(redact.secrets_of)
 
 
+def as_far_as_written(value: Any, source: str) -> Any:
+    """With a stand-in for each text and long number that `source` does not have.
+
+    A marker is committed, and nothing tells a password that a function has read from other text.
+    """
+    if isinstance(value, dict):
+        return {
+            as_far_as_written(k, source): as_far_as_written(v, source) for k, v in value.items()
+        }
+    if isinstance(value, _CONTAINERS):
+        return type(value)(as_far_as_written(item, source) for item in value)
+    if isinstance(value, str | bytes):
+        is_written = os.fsdecode(value) in source or repr(value).lstrip("b")[1:-1] in source
+        return value if is_written else "?" if isinstance(value, str) else b"?"
+    if type(value) is int and _LARGEST <= abs(value) < 2**64 and str(value) not in source:
+        return _LARGEST
+    return value
+
+
 def is_spellable(value: Any) -> bool:
     """Whether its `repr` is short code, and the same in every run."""
     if isinstance(value, dict):

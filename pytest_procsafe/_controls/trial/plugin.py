@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import faulthandler
-import os
 import random
 import sys
 import unittest
 from collections.abc import Callable, Generator, Sequence
-from pathlib import Path
 
 import pytest
 
 from pytest_procsafe._controls.sabotages.kinds import Sabotage
 from pytest_procsafe._controls.source.catalog import Catalog
+from pytest_procsafe._controls.trial.effects import Effect, EffectListener
 from pytest_procsafe._controls.trial.sabotaged_test import SabotagedTest
-from pytest_procsafe._controls.trial.trial import TrialEnd, TrialRequest, TrialResult
+from pytest_procsafe._controls.trial.trial import (
+    Confinement,
+    TrialEnd,
+    TrialRequest,
+    TrialResult,
+    TrialSite,
+)
 from pytest_procsafe._core import verdict
+from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._session import private
 from pytest_procsafe._session.report_data import reason_of, verdict_of
 from pytest_procsafe._session.run_state import RunState
@@ -38,7 +44,7 @@ class TrialPlugin:
     def __init__(
         self, run: RunState, catalog: Catalog, declared: Sequence[Sabotage | Callable[..., object]]
     ) -> None:
-        self._run = run
+        self.run = run
         self._config = run.config
         self._catalog = catalog
         self._declared = declared
@@ -60,25 +66,28 @@ class TrialPlugin:
         config.pluginmanager.unregister(name="pdbtrace")
         config.option.usepdb = config.option.trace = False
         config.option.tbstyle = "native"  # the quickest to build, and nobody reads it
-        self._run.is_trial = True
+        self.run.is_trial = True
         config.pluginmanager.register(self, "procsafe-trial")
 
     def perform(
-        self, trial: TrialRequest, directory: Path, end: Callable[[TrialResult], None]
+        self, trial: TrialRequest, site: TrialSite, on_effect: Callable[[Effect], None]
     ) -> TrialResult:
-        """In the trial's process. `end` ends that process at once, with this result."""
+        """In the trial's process."""
+        _renew_event_loops()
         private.capture_apart(self._config)
-        private.move_basetemp(self._config, directory)
+        private.move_basetemp(self._config, site.directory)
         _make_hypothesis_forgetful()
         random.setstate(self._random_state)
         sabotage = (
             self._declared[trial.sabotage] if isinstance(trial.sabotage, int) else trial.sabotage
         )
-        test = self._test = SabotagedTest(trial, sabotage, self._catalog)
+        effects = EffectListener(str(site.directory), on_effect) if trial.is_for_search else None
+        test = self._test = SabotagedTest(trial, sabotage, self._catalog, effects)
         if trial.when == "setup":
             _precede(test.item, "setup", test.prepare)
         vars(test.item)["repr_failure"] = lambda *args, **kwargs: "failed"
-        test.confine(directory, end)
+        if effects:
+            effects.start(with_attributes=site.confinement is Confinement.LANDLOCK)
         self._config.hook.pytest_runtest_protocol(item=test.item, nextitem=None)
         return test.result(*self._ending(), self._errors)
 
@@ -131,6 +140,14 @@ def _precede(owner: object, method: str, first: Callable[[], None]) -> None:
         then()
 
     setattr(owner, method, both)
+
+
+def _renew_event_loops() -> None:
+    """As gevent's and eventlet's own `os.fork` would have, where we used the real one."""
+    if gevent := sys.modules.get("gevent.hub"):
+        gevent.reinit()
+    if eventlet := sys.modules.get("eventlet.hubs"):
+        eventlet.use_hub()
 
 
 def _stop_measuring_coverage() -> None:

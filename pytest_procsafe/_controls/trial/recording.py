@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
@@ -29,6 +30,7 @@ class RecordedCall:
     """One call of one of the project's functions."""
 
     target: str
+    file: Path
     time: int
     # The n-th of this target: since the test's body began, and since the last assertion.
     nth: int
@@ -59,7 +61,6 @@ class Recording:
     # The times at which each assertion was first reached, and first passed.
     reached: dict[AssertionKey, int] = field(default_factory=dict)
     passed: dict[AssertionKey, int] = field(default_factory=dict)
-    effects: dict[str, str] = field(default_factory=dict)
 
 
 class CallRecorder(TraceListener):
@@ -141,6 +142,7 @@ class CallRecorder(TraceListener):
         is_method = "." in frame.f_code.co_qualname and names[:1] == ["self"]
         return RecordedCall(
             target,
+            file_of(frame),
             next(self._clock),
             self._counts[target],
             self._counts_since[target],

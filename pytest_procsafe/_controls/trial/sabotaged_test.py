@@ -6,7 +6,6 @@ import inspect
 import mmap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 
 import pytest
 
@@ -14,7 +13,8 @@ from pytest_procsafe._controls.sabotages.kinds import Sabotage
 from pytest_procsafe._controls.sabotages.targets import CannotSabotage
 from pytest_procsafe._controls.source.assertions import Assertion, AssertionKey
 from pytest_procsafe._controls.source.catalog import Catalog
-from pytest_procsafe._controls.trial import effects, failures
+from pytest_procsafe._controls.trial import failures
+from pytest_procsafe._controls.trial.effects import EffectListener
 from pytest_procsafe._controls.trial.recording import CallRecorder
 from pytest_procsafe._controls.trial.tracing import AssertionTracer, TraceListener
 from pytest_procsafe._controls.trial.trial import TrialEnd, TrialRequest, TrialResult
@@ -29,6 +29,7 @@ class SabotagedTest(TraceListener):
         trial: TrialRequest,
         sabotage: Sabotage | Callable[..., object] | None,
         catalog: Catalog,
+        effects: EffectListener | None,
     ) -> None:
         self.trial = trial
         self.item = item = catalog.tests[trial.test]
@@ -47,11 +48,14 @@ class SabotagedTest(TraceListener):
         repeats = hasattr(getattr(item, "obj", None), "hypothesis")
         self._restarts = repeats and bool(trial.after or getattr(sabotage, "call", None))
         self._recorder = CallRecorder(catalog.project) if trial.is_recorded else None
-        self._is_for_search = trial.allowed_effects is not None
+        self._is_for_search = trial.is_for_search
         followed = [a for a in self._assertions if self._is_for_search or a.key == trial.after]
         # A trial that is recorded has no sabotage to start.
         self._listener = self._recorder or self
-        self._tracer = AssertionTracer(self._body, followed, self._listener)
+        on_error = effects.raised if effects else None
+        self._tracer = AssertionTracer(self._body, followed, self._listener, on_error)
+        if self._recorder:
+            self._tracer.start()  # fixtures call the project too
 
     def prepare(self) -> None:
         """Outside the test, where an asynchronous fixture can still be set up."""
@@ -62,6 +66,7 @@ class SabotagedTest(TraceListener):
                     with self._blaming_the_sabotage():
                         self._fixtures[name] = self._fixture(name)
         if self.trial.when == "setup":
+            self._tracer.start_on_errors()
             self._start()
 
     def _fixture(self, name: str) -> object:
@@ -73,21 +78,6 @@ class SabotagedTest(TraceListener):
             raise CannotSabotage(
                 f"a sabotage function's parameters are fixtures, and there is no {error.argname!r}"
             ) from None
-
-    def confine(self, directory: Path, end: Callable[[TrialResult], None]) -> None:
-        """For the search, whose values are dangerous as pids and paths."""
-
-        def on_effect(kind: str, detail: str) -> None:
-            account = f"{kind} ({detail[:200]})" if detail else kind
-            if kind not in (self.trial.allowed_effects or ()):
-                end(TrialResult(TrialEnd.CONFINED, account))
-            if self._recorder:
-                self._recorder.recording.effects.setdefault(kind, account)
-
-        if self._is_for_search:
-            effects.watch(directory, on_effect)
-        if self._recorder:
-            self._tracer.start()  # fixtures call the project too
 
     @contextmanager
     def calling(self) -> Iterator[None]:

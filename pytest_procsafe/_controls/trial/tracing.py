@@ -38,11 +38,19 @@ class TraceListener:
 
 
 class AssertionTracer:
-    """Tells a listener when the test's body begins, and how it gets on with `assertions`."""
+    """Tells a listener when the test's body begins, and how it gets on with `assertions`.
+
+    `on_error` hears of every exception in any frame, also after `stop`.
+    """
 
     def __init__(
-        self, test: CodeStart | None, assertions: Sequence[Assertion], listener: TraceListener
+        self,
+        test: CodeStart | None,
+        assertions: Sequence[Assertion],
+        listener: TraceListener,
+        on_error: Callable[[BaseException], None] | None,
     ) -> None:
+        self._on_error = on_error
         self._test = test
         self._listener = listener
         self._in_file: dict[Path, list[Assertion]] = defaultdict(list)
@@ -53,14 +61,33 @@ class AssertionTracer:
 
     def start(self) -> None:
         self._is_on = True
-        threading.settrace(self._on_call)
-        sys.settrace(self._on_call)
+        _trace_with(self._on_call_with_errors if self._on_error else self._on_call)
+
+    def start_on_errors(self) -> None:
+        if self._on_error:
+            _trace_with(self._on_call_with_errors)
 
     def stop(self) -> None:
-        if self._is_on:
-            self._is_on = False
-            threading.settrace(None)
-            sys.settrace(None)
+        if self._is_on and not self._on_error:
+            _trace_with(None)
+        self._is_on = False
+
+    def _on_call_with_errors(self, frame: FrameType, event: str, argument: object) -> Tracer:
+        if frame.f_trace:
+            return frame.f_trace
+        if (inner := self._on_call(frame, event, argument)) is None:
+            frame.f_trace_lines = False
+            return self._on_event
+
+        def both(frame: FrameType, event: str, argument: Any) -> None:
+            self._on_event(frame, event, argument)
+            inner(frame, event, argument)
+
+        return both
+
+    def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
+        if event == "exception" and self._on_error:
+            self._on_error(argument[1])
 
     def _on_call(self, frame: FrameType, event: str, _: object) -> Tracer | None:
         if not self._is_on:
@@ -110,6 +137,11 @@ class AssertionTracer:
             return step
 
         return step
+
+
+def _trace_with(tracer: Tracer | None) -> None:
+    threading.settrace(tracer)
+    sys.settrace(tracer)
 
 
 def is_suspending(frame: FrameType) -> bool:

@@ -3,14 +3,39 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 from pytest_procsafe._controls.sabotages.kinds import Sabotage
 from pytest_procsafe._controls.source.assertions import AssertionKey
+from pytest_procsafe._controls.trial.effects import Effect, EffectKind
 from pytest_procsafe._controls.trial.recording import Recording
 
 When = Literal["call", "setup"]
+
+
+class Confinement(enum.Enum):
+    NAMESPACES = enum.auto()  # the sandbox
+    LANDLOCK = enum.auto()  # only for the search, whose trials then must end at other effects
+    NONE = enum.auto()
+
+
+class TrialHost(NamedTuple):
+    """The best that trials can get here. `obstacle` says why not namespaces, if they are wanted."""
+
+    confinement: Confinement
+    obstacle: str = ""
+
+
+class TrialSite(NamedTuple):
+    """Where a trial finds itself. `directory` is empty, its own, and the same for its children."""
+
+    directory: Path
+    confinement: Confinement
+    # The directories whose changes all of its processes see, and nobody else ever does.
+    private: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -23,9 +48,13 @@ class TrialRequest:
     sabotage: int | Sabotage | None = None
     when: When = "call"
     after: AssertionKey | None = None
-    # Only the search gives these: end at any other kind of effect; note the test's calls.
-    allowed_effects: frozenset[str] | None = None
+    # False takes a control out of the sandbox, in which its test cannot pass.
+    is_sandboxed: bool = True
+    # Only the search gives these: note the effects; end at any of another kind; note the calls.
+    is_for_search: bool = False
+    allowed_effects: frozenset[EffectKind] | None = None
     is_recorded: bool = False
+    takes_turns: bool = False  # it may need a port or a path that another trial would see
 
 
 class TrialEnd(enum.Enum):
@@ -51,3 +80,5 @@ class TrialResult:
     sabotage_used: bool = False
     seconds: float = 0.0
     recording: Recording | None = None
+    confinement: Confinement = Confinement.NONE
+    effects: list[Effect] = field(default_factory=list)

@@ -1,0 +1,1 @@
+"""Has the kernel keep a trial from harming anything outside it."""
