@@ -28,3 +28,14 @@ jobs:
       - run: sudo apt-get update -q && sudo apt-get install -qy redis-server tini
       - run: pip install tox
       - run: tox -e ${{ matrix.environments }}
+
+  examples:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - run: sudo apt-get update -q && sudo apt-get install -qy postgresql redis-server
+      - run: pip install '.[test]' -r examples/service/requirements.txt
+      - run: pytest -n2 tests/test_examples.py

@@ -1,6 +1,6 @@
 """Puts children into pytest's reports: what they printed, and that one of them has died."""
 
-from collections import deque
+from collections import Counter, deque
 from contextlib import suppress
 from typing import Any
 
@@ -152,13 +152,18 @@ class ChildrenPlugin:
     def _show_output(self, report: pytest.TestReport) -> None:
         # pytest shows a passed teardown's sections, under its failed test, if they have that word.
         phase = "" if report.failed else " at teardown"
-        for transcript in self._in_use():
-            if news := transcript.news():
-                title = f"Captured stdout and stderr of {transcript.label.name()}{phase}"
-                if report.failed and self._run.files.junit:  # which leaves out captured sections
-                    _add_to_message(report, title, news)
-                else:
-                    report.sections.append((title, news))
+        names = {transcript: transcript.label.name() for transcript in self._in_use()}
+        namesakes = Counter(names.values())
+        for transcript, name in names.items():
+            if not (news := transcript.news()):
+                continue
+            title = f"Captured stdout and stderr of {name}{phase}"
+            if namesakes[name] > 1:
+                news = f"$ {transcript.label.command()}\n{news}"
+            if report.failed and self._run.files.junit:  # which leaves out captured sections
+                _add_to_message(report, title, news)
+            else:
+                report.sections.append((title, news))
 
 
 def _add_to_message(report: pytest.TestReport, title: str, text: str) -> None:

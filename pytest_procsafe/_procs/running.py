@@ -85,11 +85,7 @@ def _advice(left: list[Member], transcript: Transcript) -> str:
     """A command such as `pg_ctl restart` ends a child, and leaves a successor that is not ours."""
     programs = {member.process.name for member in left}
     for child in supervisors():
-        if (
-            not child.job.is_over
-            and child.leader().has_ended()
-            and child.job.leader.process.name in programs
-        ):
+        if not child.job.is_over and child.leader().has_ended() and child.program in programs:
             child.lost_to = transcript.label.command()
             return (
                 f"run() has stopped what was left, which seems to be a new {child.transcript.label}"

@@ -15,6 +15,7 @@ from pytest_procsafe._procs.output.search import Search
 from pytest_procsafe._procs.output.transcript import Transcript
 from pytest_procsafe._procs.readiness import Readiness
 from pytest_procsafe._report import leak_text
+from pytest_procsafe._system import tree
 
 __tracebackhide__ = True
 
@@ -46,6 +47,7 @@ class Supervisor:
         self.command = command
         self.transcript = transcript
         self.port: int | None = None
+        self.program = ""
         self.born = place.tracker.latest_mark
         self._is_closed = False
         self.lost_to: str | None = None  # a command that ended it, and started a successor
@@ -90,6 +92,8 @@ class Supervisor:
         if failure:
             self.give_up(failure)
         self.port = wait.port.number if wait.port else None
+        leader = self.job.leader.process
+        self.program = (tree.look(leader.pid) or leader).name  # it has changed with each exec
         self.lost_to, self._signals_sent, self._is_accounted_for = None, set(), False
         self._may_fork_again = signs.daemonizes and signs.has_no_sign
 

@@ -1,7 +1,5 @@
 """One scratch directory, from its making to its removal."""
 
-from __future__ import annotations
-
 import pwd
 import stat
 from contextlib import suppress

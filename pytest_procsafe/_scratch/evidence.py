@@ -1,7 +1,5 @@
 """One run's directory of evidence, and what is kept there for each test."""
 
-from __future__ import annotations
-
 import errno
 import re
 import stat

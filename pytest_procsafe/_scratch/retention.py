@@ -1,7 +1,5 @@
 """Prunes the evidence of finished runs."""
 
-from __future__ import annotations
-
 import re
 
 from pytest_procsafe._core.unpatched import os, time

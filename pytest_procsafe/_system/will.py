@@ -67,7 +67,7 @@ class Will:
                 stdin=its_end,
                 stdout=self._file,
                 cwd="/",
-                env=environment | {"PYTHONPATH": os.pathsep.join([home, *map(str, sys.path)])},
+                env=environment | {"PYTHONPATH": os.pathsep.join([*map(str, sys.path), home])},
                 start_new_session=True,
             ).wait()
             self.executor = int(os.pread(self._file, 32, 0))

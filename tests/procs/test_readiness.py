@@ -1,7 +1,9 @@
 import os
+import shutil
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
@@ -68,6 +70,28 @@ def test_a_url_must_answer_2xx_and_no_proxy_is_asked(procs, monkeypatch, host):
 def test_a_url_with_its_own_port(procs):
     port = procs.free_port()
     assert procs.spawn(server(200, port=port), ready_url=f"http://127.0.0.1:{port}").port == port
+
+
+def test_an_https_url_needs_no_signed_certificate(procs, scratch):
+    if not shutil.which("openssl"):
+        pytest.skip("openssl is not installed")
+    make = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -keyout key -out certificate"
+    procs.run(make.split(), cwd=scratch).assert_passed()
+    serve = "openssl s_server -accept 127.0.0.1:0 -www -key key -cert certificate"
+    assert procs.spawn(serve.split(), cwd=scratch, ready_url="https://127.0.0.1:{port}/").port
+
+
+@pytest.mark.parametrize("way", ["_in_the_network_of", "_by_psutil"])
+def test_every_way_to_read_sockets_agrees(way):
+    with ExitStack() as sockets:
+        made = [sockets.enter_context(socket.create_server(("127.0.0.2", 0)))]
+        with suppress(OSError):  # a host need not have IPv6
+            made += [
+                sockets.enter_context(socket.create_server(("::1", 0), family=socket.AF_INET6))
+            ]
+        expected = {each.getsockname()[:2] for each in made}
+        assert {each[:2] for each in listeners.of(os.getpid())} == expected
+        assert {each[:2] for each in getattr(listeners, way)(os.getpid())} >= expected
 
 
 def test_a_url_that_never_gets_well(procs):

@@ -4,7 +4,7 @@ import re
 from importlib.util import find_spec
 
 import pytest
-from suites import XDIST, wait_for
+from suites import IMPATIENT, XDIST, wait_for
 
 SERVER = """
     import os, signal, pytest
@@ -112,6 +112,27 @@ def test_a_wide_child_fails_the_test_during_which_it_died(suite, options):
     mention = "web exited with status 3 during test_it.py::test_during"
     assert mention in failure(result, "test_later")
     assert mention not in failure(result, "test_after_a_restart")
+
+
+def test_a_failure_after_a_command_has_restarted_a_child_says_what_to_do(suite):
+    tests = """
+    def test_it(procs):
+        start = "sleep 300 >&- 2>&- &"
+        server = procs.spawn(["sh", "-c", start], name="db", daemonizes=True)
+        procs.run(["sh", "-c", f"kill {server.pid}; {start}"])
+        raise ConnectionError
+    """
+    text = failure(run(suite, tests, *IMPATIENT), "test_it")
+    assert "and run() stopped its successor. To restart a child, call child.restart()" in text
+
+
+def test_commands_with_one_name_are_told_apart(suite):
+    tests = """
+    def test_it(procs):
+        assert [procs.run(["seq", each]) for each in "12"] == []
+    """
+    text = failure(run(suite, tests), "test_it")
+    assert re.findall(r"of seq -+\n(.*)", text) == ["$ seq 1", "$ seq 2"]
 
 
 def test_a_death_explains_a_failure_and_is_no_second_one(suite):

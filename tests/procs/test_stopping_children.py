@@ -118,7 +118,7 @@ def test_a_user_gets_their_own_home_and_can_write_to_their_scratch(procs):
     if os.geteuid() != 0:
         pytest.skip("only root can start a process as another user")
     with owned_scratch(user="nobody") as directory:
-        script = sh("touch file && echo $HOME $USER $LOGNAME")
+        script = sh("touch file && echo $HOME $USER $LOGNAME >/dev/stdout")
         printed = procs.run(script, user="nobody", cwd=directory).stdout
         chosen = procs.run(script, user="nobody", cwd=directory, env={"HOME": "/a"}).stdout
     assert printed.split() == [pwd.getpwnam("nobody").pw_dir, "nobody", "nobody"]

@@ -84,6 +84,10 @@ class Command(NamedTuple):
             streams, keyboard = self._streams(outputs, meanwhile)
             if keyboard is not None:
                 on_failure.callback(os.close, keyboard)
+            if "extra_groups" in options:  # or the user could not open /dev/stderr
+                for descriptor in {*streams.values()} - {subprocess.DEVNULL}:
+                    with suppress(OSError):
+                        os.fchown(descriptor, options["user"], -1)
             meanwhile.enter_context(spawns.marked_by_caller())
             if is_alone:
                 meanwhile.enter_context(marks.wearing(mark))
@@ -109,9 +113,10 @@ class Command(NamedTuple):
             user = self.user
             account = pwd.getpwnam(user) if isinstance(user, str) else pwd.getpwuid(user)
         except KeyError:
-            if self.group is None:
+            if self.group is None or isinstance(self.user, str):
                 raise
             return options
+        options["user"] = account.pw_uid
         if self.group is None:
             options["group"] = account.pw_gid
         own = {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name}

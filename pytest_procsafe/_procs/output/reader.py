@@ -1,5 +1,6 @@
 """Keeps reading while the test does other things, so that no child blocks on a full pipe."""
 
+import sys
 from contextlib import suppress
 
 from pytest_procsafe._core.unpatched import os, select, thread
@@ -60,9 +61,10 @@ class _ReadingThread:
     def finish(self) -> None:
         self._is_wanted = False
         os.write(self._wake, b"x")
-        with self._running:
-            os.close(self._woken)
-            os.close(self._wake)
+        if not sys.is_finalizing():  # from then on, no other thread runs
+            with self._running:
+                os.close(self._woken)
+                os.close(self._wake)
 
     def _work(self) -> None:
         # An OSError means that the test has closed our descriptors.
