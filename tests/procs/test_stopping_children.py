@@ -6,11 +6,13 @@ import signal
 import socket
 import sys
 from multiprocessing.shared_memory import SharedMemory
+from unittest.mock import create_autospec
 
 import pytest
 from suites import PROCSAFE, as_pid_1, wait_for
 
 from pytest_procsafe import Procs, Verdict, owned_scratch
+from pytest_procsafe._tracking.tracker import Tracker
 
 NAP = ["sleep", "300"]
 SLOW_TO_STOP = """
@@ -71,6 +73,35 @@ def test_children_are_stopped_youngest_first(scratch):
         for name in "abc":
             procs.spawn(sh(script, name), cwd=scratch, ready_output="up")
     assert (scratch / "order").read_text().split() == ["c", "b", "a"]
+
+
+def test_many_children_share_their_searches_and_still_leave_nothing(procs, monkeypatch):
+    script = "trap '(setsid sleep 300 & echo $!); exit' TERM; echo up; read _"
+    with Procs() as many:
+        parting = many.spawn(sh(script), stdin=True, ready_output="up")
+        for _ in range(50):
+            many.spawn(NAP)
+        searches = create_autospec(Tracker.members, side_effect=Tracker.members)
+        monkeypatch.setattr(Tracker, "members", searches)
+    assert searches.call_count < 25  # each lists all of our children
+    procs.assert_gone(int(parting.output.split()[1]), within=0)
+
+
+def test_a_daemon_that_dies_unnoticed_fails(suite):
+    suite.write(
+        "test_it.py",
+        """
+        import plant
+
+        def test_it(procs):
+            daemon = procs.spawn(["sh", "-c", "sleep 300 &"], name="db", daemonizes=True)
+            plant.end(daemon.pid)
+        """,
+    )
+    suite.use("plant.py")
+    [test] = suite.pytest().report["tests"]
+    assert test["verdict"] == "fail"
+    assert "was killed by SIGKILL, and the test neither" in test["reason"]
 
 
 def test_descendants_are_its_tree_and_no_other(procs):
@@ -140,6 +171,7 @@ DAEMONS = """
     import os, resource, signal, sys, time
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(3))
+    print("up", flush=True)
     os.fork() and os._exit(0)
     os.setsid()
     sum(range(10**6))
@@ -149,7 +181,8 @@ DAEMONS = """
     '''
     with Procs() as procs:
         argv = [sys.executable, "-ISc", TWO_FORKS]
-        one, other = procs.spawn(argv, daemonizes=True), procs.spawn(argv, daemonizes=True)
+        one = procs.spawn(argv, daemonizes=True, ready_output="up")
+        other = procs.spawn(argv, daemonizes=True)
         other.signal(signal.SIGSEGV)
         print(one.stop(), end=" ")
         try:
