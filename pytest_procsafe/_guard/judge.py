@@ -49,12 +49,14 @@ class Judge:
     def judge(self, owners: list[Owner], item: pytest.Item | None) -> list[Owner]:
         """Returns those that still have processes."""
         run, tracker = self._run, self._tracker
-        examined: set[int] = set()
-        self._set_shared_apart(owners, item, examined)
-        members = survivors.after_grace(
-            tracker, owners, 0 if run.interruption else run.settings.grace
-        )
-        if self._set_shared_apart(owners, item, examined):  # a pool has grown meanwhile
+        grace = 0 if run.interruption else run.settings.grace
+        members = survivors.after_a_moment(tracker, owners, grace)
+        examined = {each.process.pid for each in members}
+        if survivors.alive(members):
+            self._set_shared_apart(members, item)
+            members = survivors.after_grace(tracker, owners, grace)
+        has_grown = any(each.is_root and each.process.pid not in examined for each in members)
+        if has_grown and self._set_shared_apart(members, item):
             members = survivors.now(tracker, owners)
         for process, claim, is_root in members:
             if is_root and not process.alive:
@@ -77,15 +79,10 @@ class Judge:
         spawns = {id(claim.spawn) for claim in claims if claim.spawn}
         return [each for each in members if each.claim in claims or id(each.claim.spawn) in spawns]
 
-    def _set_shared_apart(
-        self, owners: list[Owner], item: pytest.Item | None, examined: set[int]
-    ) -> bool:
+    def _set_shared_apart(self, members: list[Member], item: pytest.Item | None) -> bool:
         if self._is_strict or self._run.interruption:
             return False
-        members = survivors.now(self._tracker, owners)
-        roots = {each.process.pid for each in members if each.is_root}
-        shared = _alive_by_owner(self._held(members)) if roots - examined else {}
-        examined |= roots
+        shared = _alive_by_owner(self._held(members))
         for owner, its in shared.items():
             leak = self._leak(owner, its, item)
             leak = leak._replace(grace=SHARED_SECONDS, stopped=True, cause=Cause.SHARED)

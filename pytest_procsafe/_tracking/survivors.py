@@ -43,23 +43,32 @@ def alive(members: list[Member]) -> list[Process]:
     return [member.process for member in members if member.process.alive]
 
 
+def _after(tracker: Tracker, wanted: Wanted, seconds: float) -> list[Member]:
+    members: list[Member] = []
+
+    def look() -> list[Process]:
+        members[:] = now(tracker, wanted)
+        return alive(members)
+
+    waiting.wait_until_none(look, seconds)
+    return members
+
+
+def after_a_moment(tracker: Tracker, wanted: Wanted, grace: float) -> list[Member]:
+    """Most are on their way out, and any look at a large heap takes longer than they do."""
+    return _after(tracker, wanted, min(grace, _MOMENT_SECONDS))
+
+
 def after_grace(
     tracker: Tracker, wanted: Wanted, grace: float, collect: bool = True
 ) -> list[Member]:
     """As `now`, after a fair chance to end. A clean run neither collects nor waits."""
-    members = now(tracker, wanted)
-
-    def look_again() -> list[Process]:
-        members[:] = now(tracker, wanted)
-        return alive(members)
-
-    if alive(members):
-        # Most are on their way out, and collecting a large heap takes longer than they do.
-        if collect and waiting.wait_until_none(look_again, min(grace, _MOMENT_SECONDS)):
-            _collect_garbage()
-        if alive(members):
-            waiting.wait_until_none(look_again, grace)
-    return members
+    members = after_a_moment(tracker, wanted, grace)
+    if not alive(members):
+        return members
+    if collect:
+        _collect_garbage()
+    return _after(tracker, wanted, grace)
 
 
 def _collect_garbage() -> None:
