@@ -54,7 +54,11 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
 
 def _switch_guard_on(config: pytest.Config, options: argparse.Namespace, is_late: bool) -> None:
     # With a space, if it came as one word: `addopts = ["-p procsafe"]`.
-    is_asked_for = options.procsafe_leaks or "procsafe" in map(str.strip, options.plugins)
+    is_asked_for = (
+        options.procsafe_leaks
+        or options.procsafe_timeout
+        or "procsafe" in map(str.strip, options.plugins)
+    )
     run = config.stash[RUN]
     if is_asked_for and not run.is_guarded and not config.pluginmanager.is_blocked("procsafe"):
         from pytest_procsafe._guard import startup

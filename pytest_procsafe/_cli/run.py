@@ -78,7 +78,9 @@ def handle(arguments: argparse.Namespace) -> NoReturn:
     if reason := subreaper.unavailable():
         could_not_grade(f"procsafe run needs a keeper, but {reason}")
     account = _account(arguments.user) if arguments.user else None
-    terms = Terms(may_outlive=tuple(arguments.may_outlive), warn=arguments.warn)
+    terms = Terms(
+        may_outlive=tuple(arguments.may_outlive), warn=arguments.warn, timeout=arguments.timeout
+    )
     if arguments.grace is not None:
         terms = terms._replace(grace=arguments.grace)
     with ExitStack() as scratch:
@@ -95,7 +97,7 @@ def handle(arguments: argparse.Namespace) -> NoReturn:
                 kept = escape(os.environ["TMPDIR"])
                 print(f"procsafe: its TMPDIR is kept until it is reaped: {kept}", file=sys.stderr)
 
-        command = launch.Command(argv, terms, arguments.timeout, report)
+        command = launch.Command(argv, terms, report)
         launch.run_command(command, lambda: _become_user(account), finish)
 
 

@@ -4,7 +4,7 @@ from functools import cache
 
 from pytest_procsafe._core.unpatched import os
 
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _TEST_RUNNERS = {"_pytest", "pytest", "pluggy", "xdist", "execnet", "pytest_procsafe"}
 _INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 
@@ -19,7 +19,7 @@ def runs_the_tests(file: str, module: str) -> bool:
     return (
         module.partition(".")[0] in _TEST_RUNNERS
         or file.startswith("<")
-        or (file.startswith(_STANDARD_LIBRARY) and not _is_installed(file))
+        or (file.startswith(STANDARD_LIBRARY) and not _is_installed(file))
     )
 
 

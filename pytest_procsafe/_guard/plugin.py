@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import traceback
 from collections.abc import Generator
@@ -14,6 +15,8 @@ from pytest_procsafe._core import descriptors, verdict
 from pytest_procsafe._core.scope import Scope
 from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._core.verdict import Verdict
+from pytest_procsafe._guard.forks import Forks
+from pytest_procsafe._guard.hangs import Hangs
 from pytest_procsafe._keeper.messages import KEEPER_KILLED, Helper, Spared
 from pytest_procsafe._report.run_report import THE_RUN
 from pytest_procsafe._session import private
@@ -71,6 +74,11 @@ class Guard:
         self._outer_owner, self._outer_guard = tracker.switch(self.the_run), tracker.guard
         tracker.guard = self
         spawns.watch_spawns()
+        self._forks = Forks(run.config)
+        run.config.pluginmanager.register(self._forks, "procsafe-forks")
+        self._hangs = Hangs(run, run.keeper) if run.keeper else None
+        if self._hangs:
+            run.config.pluginmanager.register(self._hangs, "procsafe-hangs")
 
     def close(self) -> None:
         self.the_run.ended = True
@@ -83,17 +91,19 @@ class Guard:
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
         if os.getpid() == self.tracker.pid:
             with _faults_cannot_pass:
-                self._item = item
+                self._item = self._forks.item = item
                 test = self._test = Owner(Scope.FUNCTION, item.nodeid, file=str(item.path))
                 if self._run.keeper:
                     self._run.keeper.set_running(test.node)
                 self._ending_with_test.append(test)
                 self.tracker.switch(test)
         try:
-            return (yield)
-        except BaseException:
+            yield
+        except BaseException as error:
+            self._forks.end_if_returned(error)
             start_grading(self._run.config)
             raise
+        self._forks.end_if_returned(None)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_fixture_setup(
@@ -118,6 +128,7 @@ class Guard:
             value = yield
             return value
         finally:
+            self._forks.end_if_returned(sys.exception())
             self._leave(outer)
             if is_wide:
                 for thread in set(threading.enumerate()).difference(threads):
@@ -144,6 +155,7 @@ class Guard:
             self._enter(owner, outer)
 
     def _end_fixture(self, owner: Owner, outer: list[Owner]) -> None:
+        self._forks.end_if_returned(None)
         if os.getpid() == self.tracker.pid:
             self._leave(outer)
             self._ended.append(owner)
@@ -159,15 +171,16 @@ class Guard:
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt | pytest.exit.Exception):
                 self._run.interruption = error
+            self._end_test(error)
             start_grading(self._run.config)
             raise
-        finally:
-            ended, self._ended = self._ended, []
-            self._judge(ended)
-            self._end_test()
+        self._end_test(None)
 
-    def _end_test(self) -> None:
-        item, self._item = self._item, None
+    def _end_test(self, error: BaseException | None) -> None:
+        self._forks.end_if_returned(error)
+        ended, self._ended = self._ended, []
+        self._judge(ended)
+        item, self._item, self._forks.item = self._item, None, None
         if item and self.has_judged:
             with _faults_cannot_pass:
                 self.judge.note_end_of(self._test, item)
@@ -177,13 +190,16 @@ class Guard:
                 self._run.keeper = None
                 self._run.add_finding(THE_RUN, Verdict.COULD_NOT_GRADE, KEEPER_KILLED)
                 item.session.shouldstop = KEEPER_KILLED
+        self._forks.collect(error)  # only now, for a fork may have used the grace
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if report.outcome == "failed" and self._item and os.getpid() == self.tracker.pid:
+        if report.outcome == "failed" and os.getpid() == self.tracker.pid:
             with _faults_cannot_pass, descriptors.room():
+                if self._hangs:
+                    self._hangs.add_explanation(report)
                 self.tracker.catch_up()
-                if self.has_judged or self.tracker.may_hold([self._test]):
+                if self._item and (self.has_judged or self.tracker.may_hold([self._test])):
                     self.judge.name_suspects(report, self._test)
 
     def pytest_procsafe_session_over(self) -> None:

@@ -90,8 +90,18 @@ class GuardedRun:
             tracker.thread_owners.update(dict.fromkeys(others, tracker.outside))
         if not is_nested and tracker.keeper == os.getppid() and (keeper := channel.nearest()):
             run.keeper, settings = keeper, run.settings
-            terms = Terms(settings.grace, settings.may_outlive, settings.warn)
+            limits = settings.timeout, settings.exit_timeout
+            terms = Terms(
+                settings.grace,
+                settings.may_outlive,
+                settings.warn,
+                *limits,
+                str(run.config.rootpath),
+            )
             keeper.send(terms, Progress(run.report, run.files, is_final=False))
+        if run.settings.timeout and not run.keeper:
+            reason = f"--procsafe-timeout needs a keeper, but {why_portable or 'there is none'}"
+            run.add_finding(_TITLE, Verdict.COULD_NOT_GRADE, reason)
         self._exit: Exit | None = None
         if not run.keeper:
             atexit.register(self._judge_at_exit)  # now, so that it runs after the suite's own

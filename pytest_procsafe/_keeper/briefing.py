@@ -26,6 +26,8 @@ class Briefing:
         self.known: dict[Identity, Description] = {}
         self.reported: set[Identity] = set()
         self.has_redact_hook = False
+        self.is_debugged = False
+        self.exiting: messages.Exiting | None = None
 
     def catch_up(self) -> None:
         for message in self.channel.receive():
@@ -34,9 +36,14 @@ class Briefing:
     def _take(self, message: messages.KeeperMessage) -> None:
         match message:
             case messages.Terms():
-                self.terms = message
+                # pytest.main() in the command of `procsafe run` does not lift that one's limit.
+                self.terms = message._replace(timeout=message.timeout or self.terms.timeout)
             case messages.Progress():
                 self.progress, self.entries = message, []
+            case messages.Debugging(is_on):
+                self.is_debugged = is_on
+            case messages.Exiting():
+                self.exiting = message
             case messages.Secret(None):
                 self.has_redact_hook = True
             case messages.Secret(str(value)):

@@ -17,12 +17,13 @@ from pytest_procsafe._system import subreaper, table, tree, waiting
 from pytest_procsafe._system.process import Process
 
 VARIABLE = "PROCSAFE_KEEPER"
-# The file begins with what is overwritten through memory: the running test's id, and a table of
-# how the latest orphans ended. The messages follow, one a line.
-_SLOT = 4096
-_EXIT = struct.Struct("iqi")  # pid, start, return code
+# The file begins with what is overwritten through memory. The messages follow, one a line.
+_TEST_SIZE = 4096  # the running test's id
+_TIMER, _TIMER_AT = struct.Struct("d"), _TEST_SIZE  # when pytest-timeout will fire
+_EXPLANATION, _EXPLANATION_AT = struct.Struct("16384sd"), _TIMER_AT + _TIMER.size  # and for which
+_EXIT, _EXITS_AT = struct.Struct("iqi"), _EXPLANATION_AT + _EXPLANATION.size  # of the last orphans
 _EXITS = 4093
-_MESSAGES = _SLOT + _EXITS * _EXIT.size
+_MESSAGES = _EXITS_AT + _EXITS * _EXIT.size
 
 
 class Channel:
@@ -64,12 +65,29 @@ class Channel:
         status = os.fstat(self._descriptor)
         return status.st_dev, status.st_ino
 
+    def fileno(self) -> int:
+        return self._descriptor
+
     def set_running(self, test: str) -> None:
-        text = test.encode(errors="replace")[: _SLOT - 1] + b"\0"
+        text = test.encode(errors="replace")[: _TEST_SIZE - 1] + b"\0"
         self._memory[: len(text)] = text
 
     def running(self) -> str | None:
-        return self._memory[:_SLOT].partition(b"\0")[0].decode(errors="replace") or None
+        return self._memory[:_TEST_SIZE].partition(b"\0")[0].decode(errors="replace") or None
+
+    def set_timer(self, due: float) -> None:
+        """On the monotonic clock; 0 for none."""
+        _TIMER.pack_into(self._memory, _TIMER_AT, due)
+
+    def timer(self) -> float:
+        return float(_TIMER.unpack_from(self._memory, _TIMER_AT)[0])
+
+    def set_explanation(self, timer: float, text: str) -> None:
+        _EXPLANATION.pack_into(self._memory, _EXPLANATION_AT, text.encode(), timer)
+
+    def explanation(self, timer: float) -> str:
+        text, of_timer = _EXPLANATION.unpack_from(self._memory, _EXPLANATION_AT)
+        return str(text.rstrip(b"\0").decode(errors="ignore")) if timer == of_timer > 0 else ""
 
     def note_exit(self, orphan: Process, returncode: int) -> None:
         _EXIT.pack_into(self._memory, _place_of(orphan), *orphan.identity, returncode)
@@ -98,20 +116,23 @@ class Channel:
     def forward(self, entries: list[Entry]) -> None:
         self.send(Late(entries))
 
+    def unread(self) -> str:
+        size = os.fstat(self._descriptor).st_size - self._received
+        return os.pread(self._descriptor, size, self._received).decode("ascii", "replace")
+
     def receive(self) -> list[KeeperMessage]:
         """Those that have come since the last call."""
-        waiting = os.fstat(self._descriptor).st_size - self._received
-        whole_lines = os.pread(self._descriptor, waiting, self._received).rpartition(b"\n")[0]
+        whole_lines = self.unread().rpartition("\n")[0]
         self._received += len(whole_lines)
         messages = []
-        for line in whole_lines.split():
-            with suppress(Exception):  # it was cut off, or comes from another version of ours
-                messages.append(transport.unpack(line.decode()))
+        for line in filter(None, whole_lines.splitlines()):
+            with suppress(Exception):  # it is cut off, of a stack, or from another version of ours
+                messages.append(transport.unpack(line))
         return messages
 
 
 def _place_of(orphan: Process) -> int:
-    return _SLOT + orphan.pid % _EXITS * _EXIT.size
+    return _EXITS_AT + orphan.pid % _EXITS * _EXIT.size
 
 
 # Set in the process that a keeper has forked.

@@ -31,7 +31,10 @@ def _wait_gone(keeper: Keeper, processes: list[Process], seconds: float) -> None
 def end_workers(keeper: Keeper, briefing: Briefing) -> None:
     """Leave each xdist worker to its own keeper, which knows its test and its secrets."""
     for worker in briefing.workers:
-        signals.send(worker.front, signal.SIGKILL)
+        if keeper.timed_out:
+            signals.send(worker.keeper, signal.SIGALRM)
+        else:
+            signals.send(worker.front, signal.SIGKILL)
     _wait_gone(keeper, [worker.keeper for worker in briefing.workers], _WORKER_SECONDS)
 
 
@@ -67,7 +70,7 @@ def clear_up(keeper: Keeper, briefing: Briefing, cut_short: bool) -> list[Entry]
         found[:] = unreported(left())
         return found
 
-    if look() and not cut_short:
+    if look() and not (cut_short or keeper.timed_out):
         _wait(keeper, look, max(terms.grace, SHARED_SECONDS * bool(briefing.postponed.shared)))
     described = _describe(found, keeper, briefing)
     _stop_by_their_rules(keeper, briefing, found)
@@ -90,6 +93,12 @@ def _leak(briefing: Briefing, cut_short: bool) -> Leak:
     status = LeakStatus.WARN if terms.warn else LeakStatus.FAIL
     status = LeakStatus.CUT_SHORT if cut_short else status
     return Leak(scope, test, None, [], status, terms.grace, stopped=True)
+
+
+def describe_all(keeper: Keeper, briefing: Briefing) -> list[Description]:
+    helping = {helper.identity for helper in briefing.helpers}
+    found = [each for each in keeper.remaining() if each.identity not in helping]
+    return _describe(found, keeper, briefing)
 
 
 def _describe(found: list[Process], keeper: Keeper, briefing: Briefing) -> list[Description]:

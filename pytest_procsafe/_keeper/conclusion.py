@@ -1,29 +1,37 @@
 """Sees a run to its end from outside, and adds to its result what only a keeper can know."""
 
 from pytest_procsafe._core.redact import escape
+from pytest_procsafe._core.unpatched import signal
 from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._keeper import cleanup
 from pytest_procsafe._keeper.briefing import Briefing
 from pytest_procsafe._keeper.channel import Channel
 from pytest_procsafe._keeper.keeper import Keeper
 from pytest_procsafe._keeper.messages import KEEPER_KILLED, Terms
-from pytest_procsafe._report import leak_text
-from pytest_procsafe._report.run_report import THE_RUN, Entry, Finding, ReportFiles, RunReport
+from pytest_procsafe._keeper.watchdog import Watchdog
+from pytest_procsafe._report import leak_text, outputs
+from pytest_procsafe._report.run_report import (
+    THE_RUN,
+    Entry,
+    Finding,
+    GradedTest,
+    ReportFiles,
+    RunReport,
+)
+from pytest_procsafe._system import signals
 
 
 def of_pytest(keeper: Keeper, channel: Channel) -> int:
     """Returns the exit code, as `of_command` and `of_worker` do."""
     briefing = Briefing(channel, Terms())
-    late = _see_out(keeper, briefing, "pytest")
-    return _amend(briefing, late, keeper.returncode or 0).exit_code()
+    late = _see_out(keeper, briefing)
+    return _amend(briefing, late, _returncode(keeper)).exit_code()
 
 
-def of_command(
-    keeper: Keeper, channel: Channel, terms: Terms, timeout: float | None, report: str | None
-) -> int:
+def of_command(keeper: Keeper, channel: Channel, terms: Terms, report: str | None) -> int:
     briefing = Briefing(channel, terms)
-    late = _see_out(keeper, briefing, "pytest", timeout)
-    returncode = 0 if keeper.timed_out else keeper.returncode or 0
+    late = _see_out(keeper, briefing)
+    returncode = _returncode(keeper)
     if report:
         _report_on_command(report, late, returncode)
     progress = briefing.progress
@@ -35,8 +43,6 @@ def of_command(
 
 
 def _report_on_command(path: str, late: list[Entry], returncode: int) -> None:
-    from pytest_procsafe._report import outputs
-
     report = RunReport.of(late)
     report.backend = "keeper"
     if returncode:
@@ -47,35 +53,48 @@ def _report_on_command(path: str, late: list[Entry], returncode: int) -> None:
 
 def of_worker(keeper: Keeper, channel: Channel, controller: Channel | None) -> int:
     briefing = Briefing(channel, Terms())
-    late = _see_out(keeper, briefing, "an xdist worker")
+    late = _see_out(keeper, briefing, is_worker=True)
     if controller:
         controller.forward(late)
     return keeper.returncode or 0
 
 
-def _see_out(
-    keeper: Keeper, briefing: Briefing, who: str, timeout: float | None = None
-) -> list[Entry]:
+def _returncode(keeper: Keeper) -> int:
+    """A runner that we had to end has none of its own."""
+    return 0 if keeper.timed_out else keeper.returncode or 0
+
+
+def _see_out(keeper: Keeper, briefing: Briefing, is_worker: bool = False) -> list[Entry]:
     """Wait for the runner, and clean up after it. Returns what it could not know."""
     keeper.channel = briefing.channel
-    keeper.wait(timeout)
+    ending = Watchdog(keeper, briefing).wait(is_worker)
     briefing.catch_up()
+    if keeper.timed_out and briefing.progress:
+        signals.signal_child(keeper.runner, signal.SIGKILL)
+        keeper.wait(None)
+        keeper.timed_out = True
     cleanup.end_workers(keeper, briefing)
     briefing.catch_up()
-    progress, returncode = briefing.progress, keeper.returncode or 0
-    died = _died(briefing, returncode)
-    late: list[Entry] = []
-    if keeper.timed_out:
-        late.append(Finding(THE_RUN, Verdict.COULD_NOT_GRADE, "the command timed out"))
-    elif not keeper.runner:
-        late.append(Finding(THE_RUN, Verdict.COULD_NOT_GRADE, KEEPER_KILLED))
-    elif died and progress:
-        test = briefing.channel.running()
-        when = f"while running {test}" if test else "outside any test"
-        reason = escape(f"{who} {leak_text.ending(returncode)} {when}")
-        late.append(Finding(THE_RUN, Verdict.COULD_NOT_GRADE, reason))
-    late += cleanup.clear_up(keeper, briefing, cut_short=died or keeper.timed_out)
-    return late + briefing.from_workers
+    is_stuck_exit = ending is not None and ending.verdict is Verdict.FAIL
+    cut_short = (keeper.timed_out or _died(briefing, _returncode(keeper))) and not is_stuck_exit
+    ending = ending or (_death(keeper, briefing, is_worker) if cut_short else None)
+    late: list[Entry] = [ending] if ending else []
+    if ending and (test := briefing.channel.running()):
+        late.append(GradedTest(test, ending.verdict, ending.text.partition("\n")[0]))
+    return [*late, *cleanup.clear_up(keeper, briefing, cut_short), *briefing.from_workers]
+
+
+def _death(keeper: Keeper, briefing: Briefing, is_worker: bool) -> Finding | None:
+    if not keeper.runner:
+        return Finding(THE_RUN, Verdict.COULD_NOT_GRADE, KEEPER_KILLED)
+    if briefing.progress is None:
+        return None
+    channel, how = briefing.channel, leak_text.ending(keeper.returncode)
+    when = f"while running {test}" if (test := channel.running()) else "outside any test"
+    reason = escape(f"{'an xdist worker' if is_worker else 'pytest'} {how} {when}")
+    # pytest-timeout's thread ends the interpreter.
+    text = f"{reason}\n\n{channel.explanation(channel.timer())}".rstrip()
+    return Finding(THE_RUN, Verdict.COULD_NOT_GRADE, text)
 
 
 def _died(briefing: Briefing, returncode: int) -> bool:
@@ -93,8 +112,6 @@ def _amend(briefing: Briefing, late: list[Entry], returncode: int) -> RunReport:
     for entry in [*briefing.entries, *late]:
         report.add(entry)
     if late or (progress and not is_as_foreseen):
-        from pytest_procsafe._report import outputs
-
         # Had the runner lived, it would have told of its own entries.
         files = progress.files if progress else None
         outputs.publish(report, files, [*briefing.entries, *late])

@@ -21,7 +21,6 @@ class Command(NamedTuple):
 
     argv: Sequence[str]
     terms: Terms
-    timeout: float | None
     report: str | None
 
 

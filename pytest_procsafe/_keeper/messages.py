@@ -1,5 +1,6 @@
 """What a keeper is told by the processes below it, besides the entries of the run's result."""
 
+import signal
 from typing import NamedTuple
 
 from pytest_procsafe._report.leak import Description
@@ -9,14 +10,19 @@ from pytest_procsafe._system.process import Identity, Process
 from pytest_procsafe._tracking.owners import DEFAULT_GRACE
 
 KEEPER_KILLED = "the keeper was killed"
+# It makes the runner write its stacks to the channel, and is harmless where nothing handles it.
+STACK_SIGNAL: int = getattr(signal, "SIGURG", 0)
 
 
 class Terms(NamedTuple):
-    """How to judge what is left."""
+    """How long to wait for the runner, and how to judge what it leaves."""
 
     grace: float = DEFAULT_GRACE
     may_outlive: tuple[str, ...] = ()
     warn: bool = False
+    timeout: float | None = None
+    exit_timeout: float = 30.0
+    root: str = ""  # from which paths are given
 
 
 class Progress(NamedTuple):
@@ -25,6 +31,24 @@ class Progress(NamedTuple):
     report: RunReport
     files: ReportFiles
     is_final: bool
+
+
+class Debugging(NamedTuple):
+    is_on: bool
+
+
+class LiveThread(NamedTuple):
+    ident: int
+    native_id: int
+    name: str
+    is_daemon: bool
+    test: str | None  # during which it was started
+
+
+class Exiting(NamedTuple):
+    """The interpreter has begun to exit, with these threads beside the main one."""
+
+    threads: list[LiveThread]
 
 
 class Secret(NamedTuple):
@@ -71,6 +95,8 @@ KeeperMessage = (
     Entry
     | Terms
     | Progress
+    | Debugging
+    | Exiting
     | Secret
     | Spared
     | Helper

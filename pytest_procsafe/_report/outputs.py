@@ -31,7 +31,7 @@ def failure_noted_in(report: RunReport, path: str) -> Iterator[None]:
     except (OSError, ValueError, SyntaxError) as error:
         finding = Finding(THE_RUN, Verdict.COULD_NOT_GRADE, f"cannot write {path}: {error}")
         report.add(finding)
-        _say(f"procsafe: {finding.verdict}: {finding.text}")
+        say(f"procsafe: {finding.verdict}: {finding.text}")
 
 
 def _announce(untold: list[Entry], verdict: Verdict) -> None:
@@ -45,10 +45,10 @@ def _announce(untold: list[Entry], verdict: Verdict) -> None:
         if isinstance(leak, Leak)
     ]
     if paragraphs:
-        _say("\n".join(["", *paragraphs, f"\nprocsafe: the verdict is {verdict}"]))
+        say("\n".join(["", *paragraphs, f"\nprocsafe: the verdict is {verdict}"]))
 
 
-def _say(text: str) -> None:
+def say(text: str) -> None:
     with suppress(OSError), open(2, "w", encoding="utf-8", closefd=False) as stderr:
         stderr.write(f"{text}\n")
 

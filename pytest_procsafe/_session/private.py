@@ -49,6 +49,10 @@ def add_to_last_failed(config: pytest.Config, tests: list[str]) -> None:
         cache.set(key, cache.get(key, {}) | dict.fromkeys(tests, True))
 
 
+def error_caught_by_unittest(item: object) -> BaseException | None:
+    return next((each.value for each in getattr(item, "_excinfo", None) or ()), None)
+
+
 def is_subtest(report: object) -> bool:
     return hasattr(report, "context")
 

@@ -23,6 +23,8 @@ class Settings(NamedTuple):
     stop_at_once: bool
     known_leaks: frozenset[str]
     may_outlive: tuple[str, ...]
+    timeout: float | None
+    exit_timeout: float
     # Controls
     controls: bool
     gate: str | None
@@ -50,6 +52,12 @@ def declare(parser: pytest.Parser) -> None:
         "--procsafe-leaks",
         choices=_LEAKS,
         help="Switch the guard on, and override procsafe_leaks.",
+    )
+    option(
+        "--procsafe-timeout",
+        type=float,
+        metavar="SECONDS",
+        help="Switch the guard on, end the whole run after so long, and explain why it hung.",
     )
     option("--procsafe-controls", action="store_true", help="Run every positive control.")
     option(
@@ -96,6 +104,12 @@ def declare(parser: pytest.Parser) -> None:
         default="auto",
     )
     setting(
+        "procsafe_exit_timeout",
+        "Seconds that Python may take to exit once pytest has finished (default: 30).",
+        type="float",
+        default=30.0,
+    )
+    setting(
         "procsafe_known_leaks",
         "Test ids and fixture names whose leaks are listed, but fail nothing.",
         type="linelist",
@@ -137,6 +151,8 @@ def read(config: pytest.Config, options: argparse.Namespace) -> Settings:
         stop_at_once=_choice(config, "procsafe_stop", "run", "test") == "test",
         known_leaks=frozenset(_lines(config, "procsafe_known_leaks")),
         may_outlive=tuple(_lines(config, "procsafe_may_outlive")),
+        timeout=options.procsafe_timeout,
+        exit_timeout=_seconds(config, "procsafe_exit_timeout"),
         controls=options.procsafe_controls,
         gate=options.procsafe_gate,
         suggest=options.procsafe_suggest,
@@ -147,8 +163,13 @@ def read(config: pytest.Config, options: argparse.Namespace) -> Settings:
     )
     if not 2 <= settings.could_not_grade_exit <= 255:
         refuse("procsafe_could_not_grade_exit", "from 2 to 255", settings.could_not_grade_exit)
-    if not settings.control_timeout:
-        refuse("procsafe_control_timeout", "more than 0 seconds", 0)
+    for key, limit in {
+        "procsafe_control_timeout": settings.control_timeout,
+        "procsafe_exit_timeout": settings.exit_timeout,
+        "--procsafe-timeout": settings.timeout,
+    }.items():
+        if limit is not None and not limit > 0:
+            refuse(key, "more than 0 seconds", limit)
     if settings.suggest and settings.gate is None:
         raise pytest.UsageError("--procsafe-suggest needs --procsafe-gate=REF, or =all")
     return settings

@@ -1,0 +1,1 @@
+"""Explains a hang, by what the kernel tells of each process."""

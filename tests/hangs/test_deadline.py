@@ -1,0 +1,122 @@
+"""A run that hangs is ended from outside, and the hang is explained."""
+
+import re
+import sys
+import time
+
+import pytest
+from suites import IMPATIENT, PROCSAFE
+from terminals import on_terminal
+
+# So that a busy machine cannot use up the time before the hang has begun.
+STARTS_THE_CLOCK_WHEN_READY = """
+import os, threading, time
+
+def pytest_configure(config):
+    def start_the_clock():
+        while not os.path.exists("ready"):
+            time.sleep(0.01)
+        config.hook.pytest_leave_pdb(config=config, pdb=None)
+        open("timed", "w")
+
+    if not hasattr(config, "workerinput"):
+        config.hook.pytest_enter_pdb(config=config, pdb=None)
+        threading.Thread(target=start_the_clock, daemon=True).start()
+"""
+ORPHAN = "a pipe that `sleep 300` (pid N, an orphan) holds open."
+SENTENCES = {
+    "test_orphan": f"TEST is reading from {ORPHAN}",
+    "test_orphan_behind_poll": f"but it has the reading end of {ORPHAN}",
+    "test_full_pipe": "TEST is waiting for `yes` (pid N) to exit. "
+    "`yes` (pid N) is writing to a full pipe, which TEST holds open without reading it.",
+    "test_stdin": "`cat` (pid N) is waiting for input or the end of its stdin, "
+    "a pipe that TEST holds open.",
+    "test_terminal": "`cat` (pid N) is waiting for input from a terminal.",
+    "test_stopped": "`sleep 300` (pid N) is stopped",
+    "test_file_lock": "/lock that `sleep 300` (pid N) holds.",
+    "test_in_c": "TEST is running, not waiting. hangs.py:L in test_in_c: sum(range(10**15))",
+    "test_teardown": "The teardown of TEST is waiting for `sh -c sleep 300; : --token=***` "
+    "(pid N) to exit. hangs.py:L in server: child.wait()",
+}
+
+
+def plain(text, test):
+    text = re.sub(r"pid \d+", "pid N", " ".join(text.split()))
+    return re.sub(r"\.py:\d+", ".py:L", text.replace(f"hangs.py::{test}", "TEST"))
+
+
+def run_to_the_deadline(suite, test, *options, prefix=()):
+    suite.use("hangs.py")
+    suite.write("conftest.py", STARTS_THE_CLOCK_WHEN_READY)
+    tests = ["hangs.py::test_passes_first", f"hangs.py::{test}"]
+    return suite.run([*prefix, *suite.pytest_command("--procsafe-timeout=1", *tests, *options)])
+
+
+@pytest.mark.parametrize("test", SENTENCES)
+@pytest.mark.parametrize("options", [(), ("-pxdist", "-n1")], ids=["serial", "xdist"])
+def test_the_hang_is_explained(suite, test, options):
+    result = run_to_the_deadline(suite, test, *options)
+    assert (result.code, result.report["verdict"]) == (2, "could-not-grade")
+    assert result.verdicts == {"test_passes_first": "pass", test: "could-not-grade"}
+    assert (result.junit_results("test_passes_first"), result.junit_results(test)) == (
+        [],
+        ["error"],
+    )
+    in_json = " ".join(result.reasons("could-not-grade"))
+    assert SENTENCES[test] in plain(result.output, test)
+    assert SENTENCES[test] in plain(in_json, test)
+    assert "CANARY" not in result.output + in_json
+
+
+def test_many_processes_stay_readable(suite):
+    explanation = run_to_the_deadline(suite, "test_crowd").report["findings"][0]["reason"]
+    assert "So are 299 more like it." in plain(explanation, "test_crowd")
+    assert len(explanation.splitlines()) < 40
+
+
+def test_where_the_system_call_is_hidden_we_say_what_we_know(suite):
+    suite.write(
+        "no_tracing.py",
+        """
+        from pytest_procsafe._hangs import waits
+        read = waits.read_bytes
+        waits.read_bytes = lambda path: b"" if path.endswith("/syscall") else read(path)
+        """,
+    )
+    output = plain(
+        run_to_the_deadline(suite, "test_stdin", "-p", "no_tracing").output, "test_stdin"
+    )
+    assert f"TEST is waiting for a child. {SENTENCES['test_stdin']}" in output
+
+
+@pytest.mark.parametrize(("method", "verdict"), [("signal", "fail"), ("thread", "could-not-grade")])
+def test_when_pytest_timeout_fires(suite, workers, method, verdict):
+    suite.use("hangs.py")
+    options = ["-ptimeout", "--timeout=1.5", f"--timeout-method={method}", *IMPATIENT, *workers]
+    result = suite.pytest("hangs.py::test_orphan", *options)
+    assert SENTENCES["test_orphan"] in plain(result.output, "test_orphan")
+    assert result.verdicts == {"test_orphan": "fail" if workers else verdict}
+
+
+def test_when_procsafe_run_times_out(suite):
+    program = "import subprocess; subprocess.Popen(['yes'], stdout=subprocess.PIPE).wait()"
+    result = suite.run([*PROCSAFE, "run", "--timeout=1.5", sys.executable, "-ISc", program])
+    assert (result.code, "the command timed out after 1.5 s" in result.output) == (2, True)
+    assert "`yes` (pid N) is writing to a full pipe, which `" in plain(result.output, "")
+
+
+def test_time_at_a_debuggers_prompt_does_not_count(suite):
+    suite.write("test_it.py", "def test_it(): breakpoint()")
+    with on_terminal(suite, suite.pytest_command("--procsafe-timeout=3")) as terminal:
+        terminal.expect("(Pdb) ")
+        time.sleep(3.2)
+        terminal.type("c\n")
+        terminal.expect("1 passed")
+        assert terminal.process.wait(60) == 0
+
+
+def test_a_deadline_that_nobody_can_keep_is_no_pass(suite):
+    suite.write("test_it.py", "def test_it(): pass")
+    result = suite.pytest("--procsafe-timeout=60", "-o", "procsafe_backend=portable")
+    assert result.reasons("could-not-grade")[0].startswith("--procsafe-timeout needs a keeper")
+    assert "--procsafe-timeout must be more than 0" in suite.pytest("--procsafe-timeout=0").output

@@ -1,0 +1,86 @@
+"""A child's failure is no pass, and a fork does not run the rest of the suite."""
+
+import pytest
+from suites import PATIENT
+
+PREAMBLE = """
+import multiprocessing, os, sys, unittest, pytest
+from pytest_procsafe import require
+
+def in_a_child(target):
+    child = multiprocessing.get_context("fork").Process(target=target)
+    child.start()
+    child.join()
+    return child.exitcode
+
+def wrong(): assert 1 == 2
+
+def fork():
+    if pid := os.fork():
+        os.waitpid(pid, 0)
+    return not pid
+"""
+LAST = "\ndef test_last(): print(file=open('runs', 'a'), flush=True)"
+RAN_ON = "a forked child ran on into pytest"
+FIXTURE = "@pytest.fixture(scope='{}')\ndef forks(): {}\ndef test_it(forks): pass"
+FAULTS = {
+    "returns from the test": ("def test_it(): fork()", "fail", RAN_ON),
+    "is not waited for": ("def test_it(): os.fork()", "fail", RAN_ON),
+    "calls sys.exit": ("def test_it(): fork() and sys.exit(0)", "fail", RAN_ON),
+    "returns from a fixture": (FIXTURE.format("function", "fork()"), "fail", RAN_ON),
+    "returns from a teardown": (FIXTURE.format("function", "yield; fork()"), "fail", RAN_ON),
+    "asserts in a bare fork": ("def test_it(): fork() and wrong()", "fail", "assert 1 == 2"),
+    "asserts under multiprocessing": ("def test_it(): in_a_child(wrong)", "fail", "assert 1 == 2"),
+    "asserts, and the test notices": (
+        "def test_it(): assert in_a_child(wrong) == 0",
+        "fail",
+        "an assertion failed in a forked child",
+    ),
+    "asserts by unittest": (
+        "class TestIt(unittest.TestCase):\n"
+        " def test_it(self): in_a_child(lambda: self.assertEqual(1, 2))",
+        "fail",
+        "1 != 2",
+    ),
+    "cannot grade": (
+        "def test_it(): in_a_child(lambda: require(0, 'why'))",
+        "could-not-grade",
+        "why",
+    ),
+    "cannot grade in a bare fork": (
+        "def test_it(): fork() and require(0, 'why')",
+        "could-not-grade",
+        "why",
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_it_fails_the_right_test_once(suite, fault, workers):
+    code, verdict, reason = FAULTS[fault]
+    suite.write("test_it.py", PREAMBLE + code + LAST)
+    result = suite.pytest(*PATIENT, *workers)
+    verdicts = {name.rpartition("::")[2]: each for name, each in result.verdicts.items()}
+    assert verdicts == {"test_it": verdict, "test_last": "pass"}
+    (element,) = next(
+        each for each in result.junit.iter("testcase") if each.get("name") == "test_it"
+    )
+    assert reason in element.text
+    assert (suite.path / "runs").read_text() == "\n"
+
+
+OWN_BUSINESS = {
+    "an exit status": "def test_it(): assert in_a_child(lambda: sys.exit(3)) == 3",
+    "another exception": "def test_it(): assert in_a_child(lambda: 1 / 0) == 1",
+    "an assertion elsewhere": "import app\ndef test_it(): assert in_a_child(app.check) == 1",
+    "a caught assertion": "def test_it(): in_a_child(lambda: pytest.raises(AssertionError, wrong))",
+    "an expected failure": "@pytest.mark.xfail(strict=True)\ndef test_it(): in_a_child(wrong)",
+}
+
+
+@pytest.mark.parametrize("ending", OWN_BUSINESS)
+def test_other_endings_are_the_tests_own_business(suite, ending):
+    suite.write("app.py", "def check(): assert False")
+    suite.write("test_it.py", PREAMBLE + OWN_BUSINESS[ending])
+    result = suite.pytest(*PATIENT)
+    assert (result.code, result.verdicts) == (0, {"test_it": "pass"})
