@@ -117,7 +117,7 @@ def render(leak: Leak, terminal_width: int | None = None) -> str:
 def suspects(groups: list[tuple[str, list[Description]]]) -> str:
     """`groups` has who forgot them, and the processes. Empty if there are none."""
     lines = [
-        f"  {each.pid}  {each.command[:80]}  ({_whereabouts(each)}forgotten by {who})"
+        f"  {each.pid}  {each.command[:80]}  ({_whereabouts(each)}left by {who})"
         for who, processes in groups
         for each in processes
     ]

@@ -37,7 +37,7 @@ def session_of(config: pytest.Config) -> Any:
 
 
 def is_within_the_call_of(item: pytest.Item) -> bool:
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
     code = pytest_runtest_call.__code__
     return any(frame.f_code is code and frame.f_locals["item"] is item for frame in frames)
 

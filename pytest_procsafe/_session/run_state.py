@@ -74,8 +74,10 @@ class RunState:
 
     @property
     def role(self) -> Role:
+        if self.is_trial:
+            return Role.TRIAL
         if unpatched.os.getpid() != self.pid:
-            return Role.TRIAL if self.is_trial else Role.FORK
+            return Role.FORK
         return Role.WORKER if hasattr(self.config, "workerinput") else Role.MAIN
 
     @property

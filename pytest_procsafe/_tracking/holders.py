@@ -1,7 +1,6 @@
 """Tells whether anything that lasts still holds a process's handle, and so may yet stop it."""
 
 import gc
-import subprocess
 import sys
 from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType, FunctionType, ModuleType, TracebackType
@@ -18,13 +17,13 @@ _EVENT_LOOPS = ["asyncio.AbstractEventLoop", "asyncio.AbstractChildWatcher", "ge
 def handles_of(members: Iterable[Member]) -> dict[int, object]:
     """By pid, for our own live children. An orphan has none."""
     of_multiprocessing = multiprocessing.children()  # we do not see a fork server spawn
-    finalized = {id(each) for each in getattr(subprocess, "_active", None) or ()}
     found = {}
     for process, claim, is_root in members:
         if is_root and process.alive and not claim.orphan:
             spawned_by = claim.spawn.handle() if claim.spawn and claim.spawn.handle else None
             handle = of_multiprocessing.get(process.pid, spawned_by)
-            if handle is not None and id(handle) not in finalized:
+            # A dropped `Popen` comes back to life, on a list of those that are yet to be reaped.
+            if handle is not None and not gc.is_finalized(handle):
                 found[process.pid] = handle
     return found
 

@@ -22,8 +22,6 @@ from pytest_procsafe._tracking import marks
 from pytest_procsafe._tracking.owners import Site, Spawn
 from pytest_procsafe._tracking.tracker import existing_tracker
 
-THREAD_NAME = "procsafe"  # our own threads, which never spawn
-
 # os.fork is left as it is: wrapped, its warning about threads would point at us.
 _SPAWNERS = [
     ("subprocess", "_fork_exec"),
@@ -78,8 +76,7 @@ def _handle(innermost: FrameType) -> Callable[[], object] | None:
 
 def only_spawner() -> bool:
     """A mark is worn by the whole process, so it is exact only while no other thread can spawn."""
-    me = threading.get_ident()
-    return all(thread.ident == me or thread.name == THREAD_NAME for thread in threading.enumerate())
+    return threading.active_count() == 1
 
 
 @contextmanager
@@ -104,10 +101,12 @@ def _mark_for_this_line() -> int | None:
     if tracker.thread_owners:
         wider = tracker.thread_owners.get(threading.current_thread())
         owner = wider if wider and not wider.ended else owner
-    here = sys._getframe()
+    caller = sys._getframe(1)  # not our own frame, or a cycle would keep the handle alive
     # A thread may have been handed `Popen` itself, by a line that is now waiting for it.
-    sites = _sites(here, owner.file) or _sites(sys._current_frames().get(_main_thread), owner.file)
-    return tracker.new_mark(owner, Spawn(sites, _handle(here)))
+    sites = _sites(caller, owner.file) or _sites(
+        sys._current_frames().get(_main_thread), owner.file
+    )
+    return tracker.new_mark(owner, Spawn(sites, _handle(caller)))
 
 
 def _wrap(spawn: Callable[..., int]) -> Callable[..., int]:

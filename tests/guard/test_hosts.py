@@ -41,12 +41,9 @@ def test_green_threads(suite, library, where):
     suite.write("conftest.py", GREEN[library] if where == "conftest.py" else "")
     before = GREEN[library] if where == "before pytest" else ""
     program = f"{before}\nimport runpy; runpy.run_module('pytest', run_name='__main__')"
-    arguments = suite.pytest_command(*IMPATIENT, "-k", "not commands")[len(PYTEST) :]
+    arguments = suite.pytest_command(*IMPATIENT)[len(PYTEST) :]
     result = suite.run([sys.executable, "-c", program, *arguments], timeout=15)
-    assert (result.report["backend"], result.verdicts) == (
-        "keeper",
-        {k: v for k, v in VERDICTS.items() if "commands" not in k},
-    )
+    assert (result.report["backend"], result.verdicts) == ("keeper", VERDICTS)
 
 
 @pytest.mark.parametrize(

@@ -111,8 +111,8 @@ def test_a_failure_names_the_forgotten_processes_that_were_running(suite, worker
     )
     result = suite.pytest(*IMPATIENT, *workers, *(["--dist=loadfile"] if workers else []))
     failures = {case.get("name"): case[0].text for case in result.junit.iter("testcase")}
-    earlier = r"\(listening on :\d+, forgotten by test_it.py::test_forgets\)"
+    earlier = r"\(listening on :\d+, left by test_it.py::test_forgets\)"
     assert re.search(f"Still running when this test failed:\n.*{earlier}", failures["test_victim"])
-    own = "sleep 300  (working in /, forgotten by this test)"
+    own = "sleep 300  (working in /, left by this test)"
     assert own in failures["test_its_own_ends_within_the_grace"]
     assert result.blamed == ["test_forgets"]

@@ -159,3 +159,25 @@ def test_an_ignored_sigchld_is_inherited_by_the_tests_but_loses_no_exit_status(s
     result = suite.run([sys.executable, "-c", ignore, *suite.pytest_command()])
     assert result.code == 1
     assert result.verdicts == {"test_inherited": "pass", "test_mask": "pass", "test_fails": "fail"}
+
+
+def test_we_keep_no_handle_alive(suite):
+    """pexpect, for one, ends its child in `__del__`."""
+    suite.write(
+        "test_it.py",
+        """
+        import gc, os, subprocess, weakref
+
+        class Forker:
+            def __init__(self): os.waitpid(os.fork() or os._exit(0), 0)
+
+        def test_it():
+            gc.disable()
+            child = subprocess.Popen(["true"])
+            child.wait()
+            handles = [weakref.ref(child), weakref.ref(Forker())]
+            del child
+            assert [handle() for handle in handles] == [None, None]
+        """,
+    )
+    assert suite.pytest().verdicts == {"test_it": "pass"}
