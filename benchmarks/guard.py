@@ -98,7 +98,10 @@ def main():
         with crowd(1000):
             per_test("the same, with 1,000 other processes", path, peer_path=few)
     whole_runs()
+    holders()
+    growth()
     many_leaks()
+    explaining()
 
 
 def whole_runs():
@@ -131,6 +134,68 @@ def cost_of_the_forks():
             {each: partial(run_pytest, path, "-p", each) for each in ("forks", "stays")}, 30
         )
     return took["forks"] - took["stays"]
+
+
+SURVIVORS = """
+import subprocess, numpy, pandas, pytest
+held = []
+
+@pytest.mark.parametrize("n", range(20))
+def test_it(n):
+    BODY
+"""
+
+
+def holders():
+    heading("The guard: telling shared from forgotten, with numpy and pandas imported")
+    cat = "subprocess.Popen(['cat'], stdin=subprocess.PIPE)"
+    bodies = {
+        "a test that leaves nothing": f"{cat}.communicate()",
+        "a test that leaves a shared process": f"held.append({cat})",
+        # Only a thread holds it, so the whole heap is searched in vain.
+        "a forgotten one, with no grace but a garbage collection": f"__import__('_thread').start_new_thread({cat}.wait, ())",
+    }
+    for label, body in bodies.items():
+        files = {"conftest.py": STOPWATCH, "test_it.py": SURVIVORS.replace("BODY", body)}
+        grace = ["-o", "procsafe_grace=0"] * ("no grace" in label)
+        with project(files) as path:
+            guard = ["-p", "procsafe", "--procsafe-leaks=warn", *grace]
+            runs = {"bare": partial(run_pytest, path), "guard": partial(run_pytest, path, *guard)}
+            each = best(runs, rounds=3, measure=partial(reading, "each"))
+        row(label, f"+{ms(each['guard'] - each['bare'])}")
+
+
+def growth():
+    heading("The guard: four times as many")
+    zombie = "os.waitid(os.P_PID, os.posix_spawnp('true', ['true'], {}), os.WEXITED | os.WNOWAIT)"
+    with suite(300, f"import os; {zombie}") as few, suite(1200, f"import os; {zombie}") as many:
+        runs = {path: partial(run_pytest, path, "-p", "procsafe") for path in (few, many)}
+        each = best(runs, rounds=3, measure=partial(reading, "each"))
+    row(
+        "tests that each leave a zombie: 1,200 against 300",
+        f"{4 * each[many] / each[few]:.1f} times",
+    )
+
+
+def explaining():
+    heading("Explaining a hang")
+    loop = "exec 3<&0; for i in $(seq 1000); do cat <&3 & done; wait"
+    test = (
+        f"import subprocess\ndef test_it(): subprocess.Popen({loop!r}, shell=True, stdin=-1).wait()"
+    )
+    # pytest-timeout's report waits for the explanation, which is begun 0.1 s before it fires.
+    stopwatch = """
+        import time, pytest
+        @pytest.hookimpl(wrapper=True)
+        def pytest_runtest_logreport(report):
+            yield
+            if report.failed and report.when == "call":
+                assert "999 more like it" in " ".join(report.longreprtext.split())
+                print(f"took={time.time() - report.start - 3 + 0.1}")
+        """
+    with project({"test_it.py": test, "conftest.py": stopwatch}) as path:
+        run = partial(run_pytest, path, "-p", "procsafe", "-p", "timeout", "--timeout=3", expect=1)
+        row("a tree of 1,000 processes, to the finished report", ms(reading("took", run)))
 
 
 def many_leaks():
