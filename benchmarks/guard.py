@@ -152,8 +152,8 @@ def holders():
     bodies = {
         "a test that leaves nothing": f"{cat}.communicate()",
         "a test that leaves a shared process": f"held.append({cat})",
-        # Only a thread holds it, so the whole heap is searched in vain.
-        "a forgotten one, with no grace but a garbage collection": f"__import__('_thread').start_new_thread({cat}.wait, ())",
+        # Only a thread holds it, so the whole heap is searched in vain, and then collected.
+        "a forgotten one, with no grace": f"__import__('_thread').start_new_thread({cat}.wait, ())",
     }
     for label, body in bodies.items():
         files = {"conftest.py": STOPWATCH, "test_it.py": SURVIVORS.replace("BODY", body)}

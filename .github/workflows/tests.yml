@@ -19,6 +19,7 @@ jobs:
           - {python: "3.12", environments: "py312-oldest,py312-newest"}
           - {python: "3.13", environments: "py313-oldest,py313-newest"}
           - {python: "3.14", environments: "py314-oldest,py314-newest"}
+          - {python: "3.15", environments: "py315-oldest,py315-newest"}
           - {python: "3.11", environments: "lint,types,docs,install"}
     steps:
       - uses: actions/checkout@v4
@@ -26,6 +27,8 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: sudo apt-get update -q && sudo apt-get install -qy redis-server tini
+      - name: Allow the namespaces that the sandbox and the tests use
+        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: pip install tox
       - run: tox -e ${{ matrix.environments }}
 

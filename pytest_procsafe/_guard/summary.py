@@ -1,5 +1,6 @@
 """Tells of the run's leaks: in the terminal, and to `--lf`."""
 
+import copy
 import json
 
 import pytest
@@ -11,7 +12,7 @@ from pytest_procsafe._report import leak_text
 from pytest_procsafe._report.leak import Leak, LeakStatus
 from pytest_procsafe._session import private
 from pytest_procsafe._session.report_data import data_of
-from pytest_procsafe._session.run_state import RunState
+from pytest_procsafe._session.run_state import Report, RunState
 
 _ZOMBIES_SHOWN = 10
 
@@ -33,15 +34,20 @@ class LeakSummary:
             terminal.write_line("\n\n".join(paragraphs) + "\n")
 
     def _write_leaks(self, terminal: pytest.TerminalReporter, leaks: list[Leak]) -> None:
-        remarks = {each.nodeid: data_of(each).remark for each in self._run.logged if each.failed}
+        first_failures: dict[str, Report] = {}
+        for report in (each for each in self._run.logged if each.failed):
+            first_failures.setdefault(report.nodeid, report)
         terminal.write_sep("=", "LEAKS")
         for leak in leaks:
             colour = {"red" if leak.status is LeakStatus.FAIL else "yellow": True}
             terminal.write_sep("_", leak_text.title(leak), bold=True, **colour)
             for line in leak_text.render(leak, private.terminal_width(terminal)).split("\n"):
                 terminal.write_line(line)
-            if remark := remarks.get(leak.test or ""):
-                terminal.write_line(f"\n{remark}")
+            # What pytest would have shown with it, had we not taken it from its failures.
+            failure = first_failures.get(leak.failed_test or "")
+            if failure and data_of(failure).is_leak:
+                del first_failures[failure.nodeid]
+                private.write_failure(terminal, _without_message(failure))
 
     def _lists(self) -> list[str]:
         known = [leak for leak in self._leaks if leak.status is LeakStatus.KNOWN]
@@ -78,3 +84,10 @@ class LeakSummary:
             setting = "\n    ".join(["procsafe_known_leaks =", *entries])
         where = file.name if file else "pytest.ini, under [pytest]"
         return escape(f"To fail only on new leaks, put this in {where}:\n\n{setting}", keep="\n")
+
+
+def _without_message(report: Report) -> Report:
+    rest = copy.copy(report)
+    remark = data_of(report).remark
+    rest.longrepr = f"\n{remark}" if remark else None
+    return rest

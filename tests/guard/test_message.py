@@ -116,3 +116,9 @@ def test_a_failure_names_the_forgotten_processes_that_were_running(suite, worker
     own = "sleep 300  (working in /, left by this test)"
     assert own in failures["test_its_own_ends_within_the_grace"]
     assert result.blamed == ["test_forgets"]
+
+
+def test_a_leak_comes_with_what_the_test_printed(suite):
+    suite.write("test_it.py", "import plant\ndef test_it(): print('its clue'); plant.daemon()")
+    output = suite.pytest(*IMPATIENT).output
+    assert re.search(r"LEAK in test_it.*Captured stdout call -+\nits clue", output, re.DOTALL)
