@@ -60,7 +60,13 @@ def _switch_guard_on(config: pytest.Config, options: argparse.Namespace, is_late
         or "procsafe" in map(str.strip, options.plugins)
     )
     run = config.stash[RUN]
-    if is_asked_for and not run.is_guarded and not config.pluginmanager.is_blocked("procsafe"):
+    if run.is_guarded or config.pluginmanager.is_blocked("procsafe"):
+        return
+    if run.settings.contain:
+        from pytest_procsafe._containment import plugin as containment
+
+        containment.switch_on(run, options, is_late)
+    elif is_asked_for:
         from pytest_procsafe._guard import startup
 
         startup.switch_on(run, is_late)

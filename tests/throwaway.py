@@ -15,7 +15,14 @@ import pytest
 MACHINE = Path(__file__).parent / "planted" / "machine.py"
 WHO = ["root", "user"]
 # What each kind of host refuses.
-HOSTS = {"namespaces": [], "landlock": ["unshare"], "neither": ["unshare", "landlock"]}
+HOSTS = {
+    "namespaces": [],
+    "landlock": ["unshare"],
+    "neither": ["unshare", "landlock"],
+    "no mounts": ["mount"],  # as on Ubuntu 24.04, which still grants the namespace
+    "no /proc": ["proc"],  # as in a container that hides a part of its own
+}
+UNHARMED = {"dead": [], "reached": [], "left": [], "temporary": []}
 # Planted code begins with this, so that it does nothing anywhere else.
 ONLY_THERE = "import os; assert os.path.exists('/run/throwaway'), 'not on the throwaway machine'\n"
 
@@ -30,6 +37,7 @@ class Throwaway:
         if who == "root" and os.geteuid():
             pytest.skip("needs root")
         self.suite = suite
+        self.uid = 0 if who == "root" else 54321
         self.directory = suite.path.parent
         self.outside = self.directory / "outside"
         self.home = self.directory / "home"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import sys
 from typing import Any
 
 from pytest_procsafe._core.verdict import Verdict
@@ -12,6 +13,14 @@ _DESCRIPTION = """\
 Plant one fault for each detector, in a scratch directory and in processes of
 our own, show that it is caught, and clean up. Then list the kernel features
 that procsafe can use, and what it does without each."""
+
+_HOW_TO_ALLOW = """
+To allow namespaces
+  Ubuntu 24.04      sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
+                    To keep it, put that setting in a file in /etc/sysctl.d.
+  GitHub's runners  The same command, as a step before the tests.
+  Docker            docker run {docker}
+                    A container that runs only the tests needs none: set procsafe_sandbox = off."""
 
 _WORDS = {
     Verdict.PASS: "caught",
@@ -40,9 +49,36 @@ def handle(arguments: argparse.Namespace) -> int:
     for outcome in outcomes:
         print(f"  {_WORDS[outcome.verdict]:{word_width}}  {outcome.fault:24}  {outcome.seen}")
     print("\nThis host")
-    for name, present, without in _kernel_features():
+    confining = _ways_to_confine()
+    for name, present, without in (*_kernel_features(), *confining):
         print(f"  has    {name}" if present else f"  LACKS  {name}: {without}")
+    if not all(present for _, present, _ in confining[:2]):
+        from pytest_procsafe._system.namespaces import DOCKER_OPTIONS
+
+        print(_HOW_TO_ALLOW.format(docker=DOCKER_OPTIONS))
     return Verdict.worst(*(outcome.verdict for outcome in outcomes)).exit_code
+
+
+def _ways_to_confine() -> list[tuple[str, bool, str]]:
+    """The whole of each is tried, for a host may grant a namespace and refuse a later step."""
+    if sys.platform != "linux":
+        return []
+    from pytest_procsafe._controls.trial.sandbox.sandbox import Sandbox
+    from pytest_procsafe._procs.procs import Procs
+    from pytest_procsafe._system import landlock
+
+    python = [sys.executable, "-m", "pytest_procsafe"]
+    with Procs() as procs:
+        contained = procs.run([*python, "run", "--contain=network", sys.executable, "-c", ""])
+    refused = (
+        contained.stderr.strip().partition("\n")[0].removeprefix("procsafe: could-not-grade: ")
+    )
+    obstacle = Sandbox([], is_on=True).host.obstacle
+    return [
+        ("namespaces for containment", not contained.returncode, refused),
+        ("namespaces for the sandbox", not obstacle, obstacle),
+        ("Landlock", landlock.is_available(), "without namespaces the search is could-not-grade"),
+    ]
 
 
 def _kernel_features() -> list[tuple[str, bool, str]]:

@@ -6,6 +6,7 @@ import argparse
 import os
 import sys
 from contextlib import ExitStack
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from pytest_procsafe._core.redact import escape
@@ -45,6 +46,10 @@ def add_parser(subcommands: Any) -> None:
     )
     option("--warn", action="store_true", help="name and stop a leak, but do not fail")
     option("--scratch", action="store_true", help="give it a TMPDIR, which is removed if it passes")
+    # Each spelling is an option of its own, or the bare one would take the command for its value.
+    contain = partial(option, dest="contain", action="store_const")
+    contain("--contain", "--contain=host", const="host", help="give it its own processes and /tmp")
+    contain("--contain=network", const="network", help="and its own loopback, and no other network")
     option("--user", help="run it as this user; only root can")
     option("--report", metavar="FILE", help="write the verdict and the leaks to FILE, as JSON")
     option("command", nargs=argparse.REMAINDER, metavar="CMD", help="with its arguments")
@@ -98,7 +103,13 @@ def handle(arguments: argparse.Namespace) -> NoReturn:
                 print(f"procsafe: its TMPDIR is kept until it is reaped: {kept}", file=sys.stderr)
 
         command = launch.Command(argv, terms, report)
-        launch.run_command(command, lambda: _become_user(account), finish)
+        start = launch.run_command
+        if arguments.contain:
+            from pytest_procsafe._containment import command as contained
+
+            shared = [os.environ["TMPDIR"]] if arguments.scratch else []
+            start = partial(contained.run_command, arguments.contain == "network", shared)
+        start(command, lambda: _become_user(account), finish)
 
 
 def _account(user: str) -> struct_passwd:

@@ -30,22 +30,27 @@ if TYPE_CHECKING:
 _TITLE = "the guard"
 
 
-def switch_on(run: RunState, is_late: bool) -> None:
+def switch_on(
+    run: RunState, is_late: bool, enclosure: launch.Enclosure | None = None
+) -> str | None:
+    """Returns why it has no keeper, if it has none."""
     tracker = existing_tracker()
     is_nested = bool(tracker and tracker.guard)  # pytest.main() inside a guarded test
-    why_portable = None if is_nested else _find_keeper(run.settings.backend, is_late)
+    why_portable = None if is_nested else _find_keeper(run.settings.backend, is_late, enclosure)
     run.pid, run.is_guarded = os.getpid(), True
-    run.config.pluginmanager.register(GuardedRun(run, why_portable, is_nested), "procsafe-run")
+    guarded = GuardedRun(run, why_portable, is_nested, enclosure)
+    run.config.pluginmanager.register(guarded, "procsafe-run")
+    return why_portable
 
 
-def _find_keeper(backend: str, is_late: bool) -> str | None:
+def _find_keeper(backend: str, is_late: bool, enclosure: launch.Enclosure | None) -> str | None:
     """Returns why there is none, if there is none."""
     if backend == "portable":
         return "procsafe_backend asks for it"
     if obstacle := subreaper.unavailable() or _obstacle_to_forking(is_late):
         return None if channel.nearest() else obstacle
     try:
-        launch.go_under_keeper()
+        launch.go_under_keeper(enclosure)
     except OSError as error:
         return f"the keeper could not be started ({error})"
     return None
@@ -77,8 +82,15 @@ def _has_other_threads() -> bool:
 class GuardedRun:
     """Starts the guard, and has what the run itself owns judged when all else is over."""
 
-    def __init__(self, run: RunState, why_portable: str | None, is_nested: bool) -> None:
+    def __init__(
+        self,
+        run: RunState,
+        why_portable: str | None,
+        is_nested: bool,
+        enclosure: launch.Enclosure | None,
+    ) -> None:
         self._run = run
+        self._enclosure = enclosure
         if unusable := table.unusable():
             self._header = f"procsafe: the guard cannot run: {unusable}"
             run.add_finding(_TITLE, Verdict.COULD_NOT_GRADE, unusable)
@@ -139,7 +151,9 @@ class GuardedRun:
     def pytest_xdist_setupnodes(self, specs: Sequence[Any]) -> None:
         for spec in specs:
             if self._run.keeper and spec.popen and not spec.via:
-                spec.python = launch.worker_interpreter(spec.python, self._run.keeper)
+                spec.python = launch.worker_interpreter(
+                    spec.python, self._run.keeper, self._enclosure
+                )
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:

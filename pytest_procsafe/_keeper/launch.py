@@ -4,14 +4,14 @@ import shlex
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, Protocol
 
 from pytest_procsafe._core.unpatched import os, signal
 from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._keeper import channel, front
 from pytest_procsafe._keeper.channel import Channel
-from pytest_procsafe._keeper.keeper import Keeper, fork_keeper, undisturbed
-from pytest_procsafe._keeper.messages import Terms, WorkerStarted
+from pytest_procsafe._keeper.keeper import Keeper, KeeperLink, fork_keeper, undisturbed
+from pytest_procsafe._keeper.messages import Helper, Spared, Terms, WorkerStarted
 from pytest_procsafe._system import signals, subreaper, table, tree
 from pytest_procsafe._tracking import marks
 
@@ -24,12 +24,22 @@ class Command(NamedTuple):
     report: str | None
 
 
+class Enclosure(Protocol):
+    """Gives a keeper a pid namespace of its own. Its module has a `run_worker` like ours."""
+
+    def fork_keeper(self, keep: Callable[[Keeper], bytes]) -> KeeperLink | None: ...
+
+
 def _split(
-    conclude: Callable[[Keeper, Channel], int], finish: Callable[[int], None] = lambda _: None
+    conclude: Callable[[Keeper, Channel], int],
+    enclosure: Enclosure | None,
+    announce: Callable[[int], None] = lambda _: None,
+    finish: Callable[[int], None] = lambda _: None,
 ) -> Channel:
     """Become a front, a keeper and a runner. This returns only in the runner.
 
     Each `conclude` imports what it needs only in the keeper, so that the runner need not wait.
+    The front calls `announce` with the keeper's pid, and `finish` with the result.
     """
     for stream in (sys.stdout, sys.stderr):
         if stream:
@@ -41,11 +51,16 @@ def _split(
         if_it_fails.callback(witness.dismiss)
         if_it_fails.callback(subreaper.become_one, subreaper.adopts_orphans())
         subreaper.become_one()
-        link = fork_keeper(lambda keeper: b"%d" % conclude(keeper, made))
+        fork = enclosure.fork_keeper if enclosure else fork_keeper
+        link = fork(lambda keeper: b"%d" % conclude(keeper, made))
         if_it_fails.pop_all()
         if link:
+            announce(link.pid)
             returncode = front.stand_in(link, witness)
             if returncode is None:
+                if enclosure:  # those processes have gone, and out here their pids are strangers'
+                    told = made.receive()
+                    made.send(*(m for m in told if not isinstance(m, WorkerStarted | Helper)))
                 returncode = conclude(_stand_in_keeper(is_alone), made)
             finish(returncode)
             signals.exit_as(returncode)
@@ -63,17 +78,20 @@ def _stand_in_keeper(is_alone: bool) -> Keeper:
     return keeper
 
 
-def go_under_keeper() -> None:
+def go_under_keeper(enclosure: Enclosure | None) -> None:
     def conclude(keeper: Keeper, to_keeper: Channel) -> int:
         from pytest_procsafe._keeper import conclusion
 
         return conclusion.of_pytest(keeper, to_keeper)
 
-    _split(conclude)
+    _split(conclude, enclosure)
 
 
 def run_command(
-    command: Command, prepare: Callable[[], None], finish: Callable[[int], None]
+    command: Command,
+    prepare: Callable[[], None],
+    finish: Callable[[int], None],
+    enclosure: Enclosure | None = None,
 ) -> NoReturn:
     """The runner calls `prepare` before the command, and the front `finish` with its result."""
 
@@ -82,7 +100,7 @@ def run_command(
 
         return conclusion.of_command(keeper, to_keeper, *command[1:])
 
-    to_keeper = _split(conclude, finish)
+    to_keeper = _split(conclude, enclosure, finish=finish)
     prepare()
     _become(command.argv, to_keeper)
 
@@ -107,16 +125,17 @@ def _become(argv: Sequence[str], to_keeper: Channel) -> NoReturn:
     signals.exit_now(Verdict.COULD_NOT_GRADE.exit_code)
 
 
-def worker_interpreter(python: str | None, controller: Channel) -> str:
+def worker_interpreter(python: str | None, controller: Channel, enclosure: Enclosure | None) -> str:
     """What execnet should run in place of `python`."""
     home = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
-    code = f"import sys; sys.path.append({home!r}); import {__name__} as m; m.run_worker()"
+    module = type(enclosure).__module__ if enclosure else __name__
+    code = f"import sys; sys.path.append({home!r}); import {module} as m; m.run_worker()"
     # -S spares it site-packages' start-up hooks, such as coverage's.
     launcher = [sys.executable, "-S", "-P", "-c", code, controller.address]
     return f"{shlex.join(launcher)} {python or shlex.quote(sys.executable)}"
 
 
-def run_worker() -> NoReturn:
+def run_worker(enclosure: Enclosure | None = None) -> NoReturn:
     """A worker cannot fork a keeper of its own, for execnet has started a thread by then."""
     address, *argv = sys.argv[1:]
     controller = Channel.open(address)
@@ -126,9 +145,11 @@ def run_worker() -> NoReturn:
 
         return conclusion.of_worker(keeper, to_keeper, controller)
 
-    its_front = tree.look(os.getpid())
-    to_keeper = _split(conclude)
-    its_keeper = tree.look(to_keeper.keeper)
-    if controller and its_front and its_keeper:
-        controller.send(WorkerStarted(its_front, its_keeper))
-    _become(argv, to_keeper)
+    def announce(keeper: int) -> None:
+        its_front, its_keeper = tree.look(os.getpid()), tree.look(keeper)
+        if controller and its_front and its_keeper:
+            controller.send(WorkerStarted(its_front, its_keeper))
+            if enclosure:  # it outlasts its keeper a little, and ends with the controller's at last
+                controller.send(Spared(its_front.identity))
+
+    _become(argv, _split(conclude, enclosure, announce))

@@ -25,6 +25,10 @@ class Settings(NamedTuple):
     may_outlive: tuple[str, ...]
     timeout: float | None
     exit_timeout: float
+    # Containment
+    contain: str | None  # "host" or "network"
+    contain_share: list[str]
+    litter_fails: bool
     # Controls
     controls: bool
     gate: str | None
@@ -59,6 +63,13 @@ def declare(parser: pytest.Parser) -> None:
         metavar="SECONDS",
         help="Switch the guard on, end the whole run after so long, and explain why it hung.",
     )
+    # Each spelling is an option of its own, or the bare one would take a path for its value.
+    for spellings, kind, own in [
+        (["--procsafe-contain", "--procsafe-contain=host"], "host", "and temporary directories"),
+        (["--procsafe-contain=network"], "network", "temporary directories and loopback"),
+    ]:
+        text = f"Switch the guard on, and give each pytest process its own processes, {own}."
+        option(*spellings, dest="procsafe_contain", action="store_const", const=kind, help=text)
     option("--procsafe-controls", action="store_true", help="Run every positive control.")
     option(
         "--procsafe-gate",
@@ -119,6 +130,17 @@ def declare(parser: pytest.Parser) -> None:
         "Globs for the command lines of processes that are meant to outlive the run.",
         type="linelist",
     )
+    setting("procsafe_contain", "off (default), host or network: as the option.", default="off")
+    setting(
+        "procsafe_contain_share",
+        "Paths in the temporary directories that stay the host's in a contained run.",
+        type="linelist",
+    )
+    setting(
+        "procsafe_litter",
+        "warn (default) or fail on what a contained run leaves in its temporary directories.",
+        default="warn",
+    )
     setting(
         "procsafe_control_timeout",
         "Seconds after which one run of a control's test counts as hung (default: 60).",
@@ -134,13 +156,14 @@ def declare(parser: pytest.Parser) -> None:
     setting(
         "procsafe_suggest_targets",
         "The functions that --procsafe-suggest may break in tests which spawn, signal, connect "
-        "or write, as dotted names or globs. Without them it leaves such tests alone.",
+        "or write, as dotted names or globs.",
         type="args",
     )
 
 
 def read(config: pytest.Config, options: argparse.Namespace) -> Settings:
     leaks = options.procsafe_leaks or _choice(config, "procsafe_leaks", *_LEAKS)
+    contain = _choice(config, "procsafe_contain", "off", "host", "network")
     settings = Settings(
         could_not_grade_exit=_value(config, "procsafe_could_not_grade_exit"),
         artifacts=_directory(config, "procsafe_artifacts"),
@@ -153,6 +176,12 @@ def read(config: pytest.Config, options: argparse.Namespace) -> Settings:
         may_outlive=tuple(_lines(config, "procsafe_may_outlive")),
         timeout=options.procsafe_timeout,
         exit_timeout=_seconds(config, "procsafe_exit_timeout"),
+        contain=options.procsafe_contain or (None if contain == "off" else contain),
+        contain_share=[
+            os.path.join(config.rootpath, os.path.expanduser(path))
+            for path in _lines(config, "procsafe_contain_share")
+        ],
+        litter_fails=_choice(config, "procsafe_litter", "warn", "fail") == "fail",
         controls=options.procsafe_controls,
         gate=options.procsafe_gate,
         suggest=options.procsafe_suggest,
@@ -170,6 +199,8 @@ def read(config: pytest.Config, options: argparse.Namespace) -> Settings:
     }.items():
         if limit is not None and not limit > 0:
             refuse(key, "more than 0 seconds", limit)
+    if settings.contain and os.name != "posix":
+        raise pytest.UsageError("containment needs Linux: give `-o procsafe_contain=off`")
     if settings.suggest and settings.gate is None:
         raise pytest.UsageError("--procsafe-suggest needs --procsafe-gate=REF, or =all")
     return settings

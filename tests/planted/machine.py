@@ -20,7 +20,8 @@ directory, who, refused, *command = sys.argv[1:]
 libc = ctypes.CDLL(None, use_errno=True)
 USER, PORT, BIND, RECURSIVE = 54321, 8123, 0x1000, 0x4000
 TEMPORARY = ["/tmp", "/var/tmp", "/dev/shm"]
-CALLS = {"unshare": {"x86_64": 272, "aarch64": 97}.get(os.uname().machine), "landlock": 444}
+UNSHARE, MOUNT = {"x86_64": (272, 165), "aarch64": (97, 40)}.get(os.uname().machine, (0, 0))
+CALLS = {"unshare": UNSHARE, "mount": MOUNT, "landlock": 444}
 
 
 def call(name, *arguments):
@@ -111,7 +112,9 @@ def reap():
 
 
 def temporary_files():
-    return {str(path) for top in TEMPORARY for path in Path(top).glob("*")}
+    """Less the directory of `free_port`'s locks, which is meant to stay."""
+    paths = (path for top in TEMPORARY for path in Path(top).glob("*"))
+    return {str(path) for path in paths if not path.name.startswith("procsafe-ports-")}
 
 
 is_real_root = Path("/proc/self/uid_map").read_text().split()[2] != "1"
@@ -119,6 +122,11 @@ os.umask(0o022)
 try:
     if os.getpid() != 1 or processes() or [name for _, name in socket.if_nameindex()] != ["lo"]:
         raise OSError("not alone in new namespaces")
+    if refused == "proc":
+        call("mount", "/dev/null", "/proc/version", None, BIND, None)
+        refused = ""
+    if refused and not UNSHARE:
+        raise OSError("the numbers of this processor's system calls are not known")
     set_up_files()
     with socket.socket() as any_socket:
         call("ioctl", any_socket.fileno(), 0x8914, struct.pack("16sH22x", b"lo", 0x49))

@@ -1,0 +1,1 @@
+"""`--procsafe-contain`: gives a run its own processes, temporary directories and network."""

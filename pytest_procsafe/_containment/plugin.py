@@ -1,0 +1,157 @@
+"""Contains a run of pytest, and tells the keeper which test made what."""
+
+import argparse
+import os
+import sys
+from collections.abc import Generator
+from contextlib import suppress
+from typing import NoReturn
+
+import pytest
+
+from pytest_procsafe._containment import layout, litter
+from pytest_procsafe._containment.container import Container, NotContained, refusal
+from pytest_procsafe._containment.litter import Made, MadeBy
+from pytest_procsafe._containment.terms import ContainerTerms
+from pytest_procsafe._core import unpatched
+from pytest_procsafe._core.redact import escape, printable
+from pytest_procsafe._core.test_ids import parse_id
+from pytest_procsafe._files import names
+from pytest_procsafe._guard import startup
+from pytest_procsafe._keeper import channel
+from pytest_procsafe._session.run_state import Role, RunState
+
+
+def switch_on(run: RunState, options: argparse.Namespace, is_late: bool) -> None:
+    """With the guard. It returns only in a process that is contained."""
+    settings = run.settings
+    wants_network = settings.contain == "network"
+    terms = ContainerTerms(
+        wants_network,
+        _plan(run, options),
+        settings.litter_fails,
+        run.files,
+        settings.could_not_grade_exit,
+    )
+    try:
+        why_not = startup.switch_on(run, is_late, Container(terms))
+    except NotContained as error:
+        refuse(run, str(error))
+    # Where it could not fork, it may be an xdist worker, or under `procsafe run --contain`.
+    actual = ContainerTerms.inherited() if channel.nearest_keeper() == 1 else None
+    if why_not or not actual or wants_network > actual.has_own_network:
+        advice = f"start it with `procsafe run --contain{'=network' * wants_network}`"
+        cause = f" ({why_not})" if why_not else ""
+        refuse(run, f"it has no keeper of its own{cause}. To have one, {advice}.")
+    run.config.pluginmanager.register(ContainedRun(run, actual), "procsafe-containment")
+
+
+def refuse(run: RunState, reason: str) -> NoReturn:
+    """Before any conftest.py, which could do what containment was asked for to prevent."""
+    from pytest_procsafe._report import outputs
+
+    finding = refusal(reason)
+    run.report.add(finding)
+    outputs.publish(run.report, run.files, [finding])
+    sys.exit(run.report.exit_code())
+
+
+def _plan(run: RunState, options: argparse.Namespace) -> layout.Layout:
+    config, given = run.config, vars(options)
+    root = str(config.rootpath)
+    inputs = [root, str(config.inipath or root), *run.settings.contain_share]
+    inputs += [parse_id(each).file for each in options.file_or_dir]
+    coverage = given.get("cov_report")
+    outputs = [
+        run.files.json,
+        run.files.junit,
+        given.get("htmlpath"),
+        given.get("log_file"),
+        *(coverage.values() if isinstance(coverage, dict) else ()),
+        os.environ.get("COVERAGE_FILE"),
+    ]
+    directories = [names.evidence_home(run.settings.artifacts, root)]
+    with suppress(ValueError):  # under `-p no:cacheprovider`
+        directories.append(os.path.join(root, os.path.expandvars(config.getini("cache_dir"))))
+    if basetemp := given.get("basetemp"):
+        directories.append(basetemp)
+    # As a file in each, so that the directory is made and shared.
+    outputs += [os.path.join(each, "file") for each in directories if not _is_in(each, root)]
+    return layout.plan(inputs, filter(None, outputs))
+
+
+def _is_in(path: str, directory: str) -> bool:
+    return os.path.realpath(path).startswith(os.path.realpath(directory) + "/")
+
+
+class ContainedRun:
+    """After each test, it notes what is new in the private directories."""
+
+    def __init__(self, run: RunState, terms: ContainerTerms) -> None:
+        self._run = run
+        self._terms = terms
+        self._expected = terms.layout.expected
+        self._stamps = dict.fromkeys(terms.layout.watched, (0, 0))
+        self._seen: dict[str, set[Made]] = {path: set() for path in self._stamps}
+        self._has_failed = False
+        run.report.sections["litter"] = []
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        """pytest removes its `--basetemp` and makes it anew, which it cannot do to a mount."""
+        if (given := config.option.basetemp) and os.path.realpath(given) in self._expected:
+            config.option.basetemp = os.path.join(given, "contained")
+
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_xdist_setupnodes(self, config: pytest.Config) -> None:
+        if self._terms.has_own_network and config.pluginmanager.hasplugin("rerunfailures"):
+            raise pytest.UsageError(
+                "pytest-rerunfailures connects each xdist worker to the controller, which a worker "
+                "with its own network cannot reach: give `-p no:rerunfailures`"
+            )
+
+    def pytest_report_header(self) -> str:
+        network = ["network"] * self._terms.has_own_network
+        own = ", ".join(["processes", *network, *self._terms.layout.private])
+        return escape(f"procsafe: contained, with its own {own}")
+
+    def pytest_collection_finish(self) -> None:
+        self._look()
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        self._has_failed |= report.outcome == "failed"
+        if report.when == "teardown":
+            if (new := self._look()) and self._run.role is not Role.TRIAL:
+                self._tell_keeper(new, item.nodeid)
+            self._has_failed = False
+        return report
+
+    def _look(self) -> list[Made]:
+        new: list[Made] = []
+        for directory, stamp in self._stamps.items():
+            try:
+                status = unpatched.os.stat(directory)
+            except OSError:
+                continue
+            # The time may be coarse, but a directory's size in a tmpfs counts its entries.
+            if (now := (status.st_mtime_ns, status.st_size)) != stamp:
+                self._stamps[directory] = now
+                entries = set(litter.entries_of(directory, self._expected))
+                new += entries - self._seen[directory]
+                self._seen[directory] = entries
+        return new
+
+    def _tell_keeper(self, new: list[Made], test: str) -> None:
+        place = None
+        with suppress(OSError):  # a test may have given up root, or used up the descriptors
+            if self._has_failed:
+                from pytest_procsafe._containment import evidence
+
+                place = evidence.keep(self._run.config, test, [path for path, _ in new])
+            notes = unpatched.os.open(self._terms.notes, os.O_WRONLY | os.O_APPEND)
+            litter.tell(notes, (MadeBy(each, printable(test), place) for each in new))
+            unpatched.os.close(notes)
