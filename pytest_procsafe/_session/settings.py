@@ -32,6 +32,9 @@ class Settings(NamedTuple):
     # Controls
     controls: bool
     gate: str | None
+    partial: bool
+    gate_requires_each: bool  # assertion, rather than one in each test
+    assertions: list[str]
     suggest: bool
     control_timeout: float
     gate_paths: list[str]
@@ -70,6 +73,11 @@ def declare(parser: pytest.Parser) -> None:
     ]:
         text = f"Switch the guard on, and give each pytest process its own processes, {own}."
         option(*spellings, dest="procsafe_contain", action="store_const", const=kind, help=text)
+    option(
+        "--procsafe-partial",
+        action="store_true",
+        help="With --procsafe-gate: this is one job of several, which `procsafe merge` will judge.",
+    )
     option("--procsafe-controls", action="store_true", help="Run every positive control.")
     option(
         "--procsafe-gate",
@@ -142,6 +150,12 @@ def declare(parser: pytest.Parser) -> None:
         default="warn",
     )
     setting(
+        "procsafe_gate_requires",
+        "What the gate wants shown failing: each new assertion (default), or one in each test.",
+        default="assertion",
+    )
+    setting("procsafe_assertions", "More functions whose calls count as assertions.", "args")
+    setting(
         "procsafe_control_timeout",
         "Seconds after which one run of a control's test counts as hung (default: 60).",
         type="float",
@@ -184,6 +198,9 @@ def read(config: pytest.Config, options: argparse.Namespace) -> Settings:
         litter_fails=_choice(config, "procsafe_litter", "warn", "fail") == "fail",
         controls=options.procsafe_controls,
         gate=options.procsafe_gate,
+        partial=options.procsafe_partial,
+        gate_requires_each=_choice(config, "procsafe_gate_requires", "assertion", "test") != "test",
+        assertions=_strings(config, "procsafe_assertions"),
         suggest=options.procsafe_suggest,
         control_timeout=_seconds(config, "procsafe_control_timeout"),
         gate_paths=_strings(config, "procsafe_gate_paths"),
@@ -201,6 +218,8 @@ def read(config: pytest.Config, options: argparse.Namespace) -> Settings:
             refuse(key, "more than 0 seconds", limit)
     if settings.contain and os.name != "posix":
         raise pytest.UsageError("containment needs Linux: give `-o procsafe_contain=off`")
+    if settings.partial and (settings.gate is None or not options.procsafe_report):
+        raise pytest.UsageError("--procsafe-partial needs --procsafe-gate and --procsafe-report")
     if settings.suggest and settings.gate is None:
         raise pytest.UsageError("--procsafe-suggest needs --procsafe-gate=REF, or =all")
     return settings
