@@ -2,3 +2,4 @@
 
 MARKER = "positive_control"
 SIGNATURE = f'{MARKER}(sabotage, fails=None, when="call", after=None)'
+CASE_PREFIX = "[control:"  # what follows its test's name in a control's id

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import pytest
 
-from pytest_procsafe._controls import MARKER
+from pytest_procsafe._controls import CASE_PREFIX, MARKER
 from pytest_procsafe._controls.control import Control, WrongMarker, label, read_markers
 from pytest_procsafe._controls.judging import Judgement, judge
 from pytest_procsafe._controls.source.assertions import AssertionKey
@@ -70,7 +70,7 @@ class ControlsPlugin:
         for marker in self._markers:
             test = self.catalog.tests[marker.cases[0]]
             parsed = parse_id(test.nodeid)
-            start = f"{parsed.function}[control:{label(marker.sabotage)}"
+            start = f"{parsed.function}{CASE_PREFIX}{label(marker.sabotage)}"
             taken[start] += 1
             number = f"-{taken[start]}" if taken[start] > 1 else ""
             if isinstance(marker, WrongMarker) or marker in wanted:

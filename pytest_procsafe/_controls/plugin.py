@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from pytest_procsafe._controls import MARKER
+from pytest_procsafe._controls import CASE_PREFIX, MARKER
 from pytest_procsafe._session.run_state import RUN, RunState
 
 
@@ -37,11 +37,15 @@ setattr(pytest.mark, MARKER, _Marker())
 
 def configure(config: pytest.Config) -> None:
     run = config.stash[RUN]
-    is_asked_for = run.settings.controls or run.settings.gate is not None
+    names_one = any(CASE_PREFIX in argument for argument in config.args)
+    is_asked_for = run.settings.controls or run.settings.gate is not None or names_one
     if is_asked_for and not config.getoption("setuponly", False):
         from pytest_procsafe._controls.gate.plugin import GatePlugin
+        from pytest_procsafe._controls.gate.selection import ControlSelection
 
         config.pluginmanager.register(GatePlugin(run), "procsafe-gate")
+        if names_one:
+            config.pluginmanager.register(ControlSelection(config), "procsafe-selection")
     else:
         config.pluginmanager.register(_MarkerCheck(run), "procsafe-markers")
 

@@ -282,3 +282,134 @@ def test_a_test_is_no_fixture_whatever_its_decorator_is_called(decorated, name):
 @pytest.mark.parametrize("name", FIXTURES)
 def test_a_fixtures_assertions_do_not_count_whatever_it_is_called(decorated, name):
     assert f"assert {name!r}" not in statuses(decorated)
+
+
+def test_a_collected_test_that_git_ignores_is_new(project):
+    project.write(".gitignore", "__pycache__\nlocal/\n")
+    project.write("local/test_mine.py", "def test():\n    assert 1\n")
+    result = project.pytest("--procsafe-gate=main")
+    assert (result.code, statuses(result)) == (1, {"assert 1": "not-shown"})
+
+
+def test_a_changed_test_outside_a_sparse_checkout_is_could_not_grade(project):
+    project.write("far/test_unchanged.py", "def test():\n    assert 1\n")
+    commit(project.path)
+    git(project.path, "switch", "--create", "topic")
+    project.write("far/test_far.py", "def test():\n    assert 2\n")
+    commit(project.path)
+    git(project.path, "sparse-checkout", "set", "near")
+    result = project.pytest("--procsafe-gate=main")
+    assert result.code == 2
+    (reason,) = result.reasons("could-not-grade")
+    assert "far/test_far.py: it has changed, but lies outside this sparse checkout" in reason
+
+
+def test_a_control_is_selected_by_its_id(suite, workers):
+    write_tests(suite, OLD.replace("@", "@control(sabotage.does_nothing('app.add'))\n    @"))
+    named = "test_it.py::test_controlled[control:returns(app.add)]"
+    result = suite.pytest(named, "test_it.py::test_old", *workers)
+    assert result.code == 0
+    assert result.verdicts == {named.partition("::")[2]: "pass", "test_old": "pass"}
+
+
+def test_an_id_that_no_control_has_is_not_found(project):
+    result = project.pytest("test_it.py::test_controlled[control:misspelt]")
+    assert result.code == 4
+    assert "not found: test_it.py::test_controlled[control:misspelt]" in result.output
+
+
+def gate_more_kinds(suite):
+    tests = """
+    import unittest
+    from _pytest.pytester import LineMatcher
+    from tests.helpers import check_sum
+
+    control = control(sabotage.returns("app.add", 0))
+
+    @control
+    def test_fail():
+        if app.add(1) != 1:
+            pytest.fail("by pytest")
+
+    @control
+    def test_raise():
+        if app.add(1) != 1:
+            raise AssertionError("by hand")
+
+    class TestCase(unittest.TestCase):
+        @control
+        def test_fail(self):
+            if app.add(1) != 1:
+                self.fail("by unittest")
+
+    @control
+    def test_lines():
+        LineMatcher([str(app.add(1))]).fnmatch_lines(["1"])
+
+    @control
+    def test_listed():
+        verify(app.add(1))
+
+    @control
+    def test_helper_module():
+        check_sum(app.add(2))
+
+    @control
+    def test_conftest(check):
+        check(app.add(3))
+
+    def test_nothing():
+        app.add(1)
+    """
+    conftest = """
+    import pytest
+
+    def check_three(n):
+        assert n == 3
+
+    @pytest.fixture
+    def check():
+        return check_three
+
+    def pytest_configure(config):
+        assert config
+    """
+    suite.write("pytest.ini", "[pytest]\npythonpath = .\nprocsafe_assertions = checks.verify\n")
+    commit(suite.path)
+    write_tests(suite, "\n    from checks import verify" + tests, "tests/test_it.py")
+    suite.write("checks.py", "def verify(n):\n    assert n\n")
+    suite.write("conftest.py", conftest)
+    suite.write("tests/helpers.py", "from . import deep\ndef check_sum(n):\n    deep.two(n)\n")
+    suite.write("tests/deep.py", "def two(n):\n    assert n == 2\ndef unused():\n    assert 0\n")
+    suite.write("tests/data/sample.py", "print 'not Python 3'\n")
+    return suite.pytest("--procsafe-gate=main")
+
+
+@pytest.fixture(scope="module")
+def more_kinds(once):
+    return once("more-kinds", gate_more_kinds)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        'pytest.fail("by pytest")',
+        'raise AssertionError("by hand")',
+        'self.fail("by unittest")',
+        'LineMatcher([str(app.add(1))]).fnmatch_lines(["1"])',
+        "verify(app.add(1))",
+        "assert n == 2",
+        "assert n == 3",
+    ],
+)
+def test_each_kind_of_assertion_is_asked_about_and_can_be_shown(more_kinds, source):
+    assert statuses(more_kinds)[source] == "shown"
+
+
+def test_helpers_that_no_test_calls_are_not_asked_about(more_kinds):
+    assert (more_kinds.code, len(statuses(more_kinds))) == (0, 7)
+
+
+def test_a_new_test_without_an_assertion_is_listed(more_kinds):
+    assert more_kinds.report["tests_without_assertion"] == ["tests/test_it.py::test_nothing"]
+    assert "tests/test_it.py::test_nothing has no assertion" in more_kinds.output

@@ -119,3 +119,29 @@ def test_taking_a_control_away_renews_a_helpers_assertion_in_an_unchanged_module
     assert new(repository, "HEAD") == []
     (repository / "test_b.py").write_text(test.format(""))
     assert new(repository, "HEAD") == ["assert n == 2"]
+
+
+@pytest.mark.parametrize("flag", ["--assume-unchanged", "--skip-worktree"])
+def test_a_file_that_git_was_told_not_to_look_at_is_read(repository, flag):
+    git(repository, "update-index", flag, "test_a.py", "test_touched.py")
+    add(repository, "test_a.py", 1)
+    assert new(repository) == ["assert 1"]
+
+
+def test_core_ignorestat_hides_nothing(repository):
+    git(repository, "config", "core.ignoreStat", "true")
+    add(repository, "test_a.py", 1)
+    commit(repository)
+    add(repository, "test_a.py", 2)
+    assert new(repository) == ["assert 1", "assert 2"]
+
+
+def test_a_merge_that_is_not_yet_committed_brings_nothing_new(repository):
+    add(repository, "test_b.py", 1)
+    commit(repository)
+    git(repository, "switch", "main")
+    add(repository, "test_a.py", 2)
+    commit(repository)
+    git(repository, "switch", "topic")
+    git(repository, "merge", "--no-commit", "main")
+    assert new(repository) == ["assert 1"]

@@ -55,6 +55,12 @@ def test_what_counts_as_an_assertion():
                 sabotage.raises("a.b", C)
                 assertion_count()
                 assert_that(4).is_even()
+                result.stdout.fnmatch_lines(5)
+                pt.fail(6)
+                self.fail(7)
+                job.fail()
+                raise AssertionError(8)
+                raise ValueError
 
         def broken():
             assert in_a_sabotage
@@ -69,6 +75,10 @@ def test_what_counts_as_an_assertion():
         "warns(B)",
         "self.assertEqual(2, 3)",
         "assert_that(4).is_even()",
+        "result.stdout.fnmatch_lines(5)",
+        "pt.fail(6)",
+        "self.fail(7)",
+        "raise AssertionError(8)",
         "mock.assert_called()",
     ]
 
@@ -139,6 +149,9 @@ def test_the_code_that_is_to_raise_is_part_of_the_condition():
         ("assert x  # no-control: slow", "slow"),
         ("assert (\n  x\n)  # noqa  # no-control: slow", "slow"),
         ("assert x  # no-control:", None),
+        ("assert x  # no-control: .", None),
+        ("assert x  # no-control: - 1  # noqa", None),
+        ("assert x  # no-control: 太慢", "太慢"),
         ("assert x == '# no-control: text'", None),
         ("y = 1  # no-control: of another line\n  assert x", None),
         ("with pytest.raises(E):\n    f()  # no-control: of another line", None),
@@ -203,3 +216,44 @@ def test_a_changed_condition_is_always_new(tests, other, word, data):
     expected = ast.unparse(ast.parse(" ".join(test[index][1])))
     found = new_assertions(before, data.draw(rewritten(tests)))
     assert any(expected in ast.unparse(assertion.node) for assertion in found)
+
+
+STEPS = "def test_a():\n    got = f()\n    other = g()\n    assert got.a\n    assert got.b == 1\n"
+
+
+@pytest.mark.parametrize(
+    ("after", "expected"),
+    [
+        (STEPS.replace("got", "result"), []),
+        (STEPS.replace("got", "result").replace("test_a", "test_b"), []),
+        (STEPS.replace("test_a", "test_b").replace("1", "2"), ["assert got.b == 2"]),
+        (STEPS.replace("test_a", "test_b").replace("f()", "h()"), []),
+        (STEPS.replace("got.a", "other.a"), ["assert other.a"]),
+        (STEPS.replace("assert got.a", "new = h()\n    assert new.a"), ["assert new.a"]),
+    ],
+)
+def test_renaming_makes_only_what_was_edited_new(after, expected):
+    assert new(STEPS, after) == expected
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        f"@pytest.mark.skip\n{ONE}",
+        f"@pytest.mark.xfail(reason='soon')\n{ONE}",
+        f"@unittest.skipUnless(ready, 'soon')\n{ONE}",
+        f"pytestmark = [pytest.mark.skipif(old, reason='soon')]\n{ONE}",
+        f"later = pytest.mark.skip('soon')\n@later\n{ONE}",
+        f"@pytest.mark.skip\nclass TestIt:\n{textwrap.indent(ONE, '  ')}",
+        ONE.replace("    assert", "    pytest.skip('soon')\n    assert"),
+    ],
+)
+def test_a_test_that_is_no_longer_skipped_is_new(before):
+    assert new(before, ONE) == ["assert f('é') == 1"]
+    assert new(before, before.replace("soon", "another reason")) == []
+
+
+def test_a_failure_by_hand_is_new_when_what_leads_to_it_changes():
+    test = "def test():\n    if f() != {}:\n        pytest.fail({!r})\n"
+    assert new(test.format(1, "a"), test.format(1, "b")) == []
+    assert new(test.format(1, "a"), test.format(2, "a")) == ["pytest.fail('a')"]

@@ -7,9 +7,11 @@ import os
 import subprocess
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
-# A git hook inherits these. They name another directory, or make `*.py` match too little.
+# A git hook inherits these. They name another directory, or make `check-ignore` refuse a path.
 _SET_BY_HOOKS = {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"} | {
     f"GIT_{kind}_PATHSPECS" for kind in ("LITERAL", "GLOB", "NOGLOB", "ICASE")
 }
@@ -37,6 +39,21 @@ def _read(directory: Path, *arguments: str, input: bytes = b"") -> bytes:
     if finished.returncode != 0:
         raise GitError(f"git {arguments[0]} failed: {os.fsdecode(finished.stderr).strip()}")
     return finished.stdout
+
+
+class _IndexEntry(NamedTuple):
+    tag: str  # as `git ls-files -v` gives it
+    mode: str
+    blob: str
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.tag in "Ss"
+
+    @property
+    def is_unwatched(self) -> bool:
+        """Whether git takes it for unchanged without looking, as under `core.ignoreStat`."""
+        return self.is_sparse or self.tag.islower()
 
 
 @dataclass
@@ -69,32 +86,59 @@ class Repository:
             if self._is_shallow():
                 fix = f"this clone is shallow, so fetch that branch and the history ({_FETCH_ALL})"
             raise GitError(f"git knows no commit {ref!r}: {fix}")
-        base = _run(self.top, "merge-base", commit, "HEAD").stdout.decode().strip()
+        # Given several heads, git answers for the merge of them that is yet to be committed.
+        base = _run(self.top, "merge-base", commit, "HEAD", *self._merging).stdout.decode().strip()
         if base:
             return base
         if self._is_shallow():
             raise GitError(f"this clone is too shallow to see where it left {ref!r}: {_FETCH_ALL}")
         raise GitError(f"HEAD has no ancestor in common with {ref!r}: name the branch it came from")
 
+    @property
+    def _merging(self) -> list[str]:
+        name = _read(self.top, "rev-parse", "--git-path", "MERGE_HEAD").removesuffix(b"\n")
+        path = self.top / os.fsdecode(name)
+        return path.read_text().split() if path.exists() else []
+
     def _is_shallow(self) -> bool:
         return _read(self.top, "rev-parse", "--is-shallow-repository").strip() == b"true"
 
-    def changed_since(self, base: str) -> dict[Path, str | None]:
-        """The Python files that may differ in the work tree, each with its blob then, if any."""
-        untracked = _read(self.top, "ls-files", "-z", "--others", "--exclude-standard", "*.py")
-        blobs: dict[bytes, str | None] = dict.fromkeys(untracked.split(b"\0")[:-1])
-        listed = _read(self.top, "diff-index", "-z", "--no-renames", base, "--", "*.py")
-        fields = listed.split(b"\0")
+    @cached_property
+    def _index(self) -> dict[Path, _IndexEntry]:
+        entries = {}
+        for record in _read(self.top, "ls-files", "-z", "-v", "--stage").split(b"\0")[:-1]:
+            header, _, name = record.partition(b"\t")
+            entries[self.top / os.fsdecode(name)] = _IndexEntry(*header.decode().split()[:3])
+        return entries
+
+    def changed_since(self, base: str, in_use: Collection[Path] = ()) -> dict[Path, str | None]:
+        """The files that may differ in the work tree, each with its blob then, if it had one.
+
+        Those of `in_use` that git ignores are new too.
+        """
+        others = _read(self.top, "ls-files", "-z", "--others", "--exclude-standard")
+        untracked = [self.top / os.fsdecode(name) for name in others.split(b"\0")[:-1]]
+        for path in in_use:
+            # A submodule is an entry of the index, and so a parent of its files.
+            if path.is_relative_to(self.top) and not self._index.keys() & {path, *path.parents}:
+                untracked.append(path)
+        blobs: dict[Path, str | None] = dict.fromkeys(untracked)
+        for path, entry in self._index.items():
+            if entry.is_unwatched and entry.mode.startswith("100") and not self.is_left_out(path):
+                blobs[path] = entry.blob
+        fields = _read(self.top, "diff-index", "-z", "--no-renames", base, "--").split(b"\0")
         for header, name in zip(fields[:-1:2], fields[1::2], strict=True):
             old_mode, _, blob, *_ = header.decode().split()
-            blobs[name] = blob if old_mode.startswith(":100") else None
-        return {self.top / os.fsdecode(name): blob for name, blob in sorted(blobs.items())}
+            blobs[self.top / os.fsdecode(name)] = blob if old_mode.startswith(":100") else None
+        return dict(sorted(blobs.items()))
+
+    def is_left_out(self, path: Path) -> bool:
+        """Whether the file belongs to the project, but not to this sparse checkout."""
+        return path in self._index and self._index[path].is_sparse and not path.exists()
 
     def modules_named(self, names: Collection[str]) -> list[Path]:
         """The tracked files that such a module could be, in any directory."""
-        patterns = [f":(glob)**/{name}.py" for name in names if name != "*"]
-        listed = _read(self.top, "ls-files", "-z", "--", *patterns) if patterns else b""
-        return [self.top / os.fsdecode(name) for name in listed.split(b"\0")[:-1]]
+        return [path for path in self._index if path.stem in names and path.suffix == ".py"]
 
     def contents(self, blobs: Sequence[str]) -> list[bytes]:
         wanted = "".join(f"{blob}\n" for blob in blobs).encode()

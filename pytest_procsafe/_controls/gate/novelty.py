@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import ast
-from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
 from pytest_procsafe._controls.gate.git import Repository
-from pytest_procsafe._controls.source.assertions import Assertion
+from pytest_procsafe._controls.source.assertions import Assertion, statements
 from pytest_procsafe._controls.source.naming import named_by
 from pytest_procsafe._controls.source.sources import (
     Source,
@@ -19,9 +19,14 @@ from pytest_procsafe._controls.source.sources import (
     Sources,
     UnreadableSource,
 )
-from pytest_procsafe._controls.source.syntax import form
+from pytest_procsafe._controls.source.syntax import assigned_in, form, heading_of
 
 T = TypeVar("T")
+
+_OUTSIDE_THE_CHECKOUT = (
+    "it has changed, but lies outside this sparse checkout. Add it with `git sparse-checkout add`, "
+    "or limit the gate with procsafe_gate_paths"
+)
 
 
 @dataclass
@@ -30,19 +35,29 @@ class Change:
 
     assertions: set[Assertion] = field(default_factory=set)
     functions: set[SourceFunction] = field(default_factory=set)
+    added: set[SourceFunction] = field(default_factory=set)
     # Where the `fails` of a new or edited marker points; None if that takes running the module.
     markers: dict[SourceFunction, set[Assertion | None]] = field(default_factory=dict)
     unreadable: dict[Path, str] = field(default_factory=dict)
 
 
 def since(
-    ref: str, directory: Path, sources: Sources, holds_tests: Callable[[Path], bool]
+    ref: str,
+    directory: Path,
+    sources: Sources,
+    holds_tests: Callable[[Path], bool],
+    collected: Collection[Path] = (),
 ) -> Change:
     """What is new since the merge base with `ref`. Few but the changed files are read."""
     repository = Repository.around(directory)
-    changed = repository.changed_since(repository.merge_base(ref))
+    changed = repository.changed_since(repository.merge_base(ref), collected)
     # A module of inherited tests may have any name, and once it is gone nothing tells it apart.
-    paths = [p for p in changed if (holds_tests(p) or not p.exists()) and not p.is_symlink()]
+    paths = [
+        path
+        for path in changed
+        if path.suffix == ".py" and (holds_tests(path) or not path.exists())
+        if not path.is_symlink()
+    ]
     blobs = {path: blob for path in paths if (blob := changed[path])}
     before = dict(zip(blobs, repository.contents([*blobs.values()]), strict=True))
     old = []
@@ -52,7 +67,7 @@ def since(
             if path.is_file() and path.read_bytes() == content:
                 paths.remove(path)
             elif holds_tests(path) or b"def test" in content:
-                old.append(Source(path, content, sources.python_functions))
+                old.append(sources.parse(path, content))
     # A control that was taken away may have named a helper's assertion in an unchanged module.
     imports = (
         name for source in old if source.has_markers for name in source.text.imports.values()
@@ -60,9 +75,12 @@ def since(
     for path in repository.modules_named({part for name in imports for part in name.split(".")}):
         if holds_tests(path) and path not in paths and not path.is_symlink():
             with suppress(UnreadableSource):
-                old.append(Source(path, None, sources.python_functions))
+                old.append(sources.parse(path))
                 paths.append(path)
-    return between(old, [path for path in paths if path.is_file()], sources)
+    change = between(old, [path for path in paths if path.is_file()], sources)
+    for path in filter(repository.is_left_out, paths):
+        change.unreadable[path] = _OUTSIDE_THE_CHECKOUT
+    return change
 
 
 def between(old: Sequence[Source], paths: Iterable[Path], sources: Sources) -> Change:
@@ -79,6 +97,8 @@ def between(old: Sequence[Source], paths: Iterable[Path], sources: Sources) -> C
     for function in functions:
         was = earlier.get(function)
         if was is None:
+            change.added.add(function)
+        if was is None or was.skips - function.skips:
             change.functions.add(function)
             change.assertions.update(function.assertions)
             continue
@@ -90,7 +110,7 @@ def between(old: Sequence[Source], paths: Iterable[Path], sources: Sources) -> C
             continue
         if (function.body, function.heading) != (was.body, was.heading):
             change.functions.add(function)
-        twins = _match(was.assertions, function.assertions, _in_context, lambda found: found.form)
+        twins = _match_assertions(was, function)
         for assertion in function.assertions:
             twin = twins.get(assertion)
             if (
@@ -102,9 +122,25 @@ def between(old: Sequence[Source], paths: Iterable[Path], sources: Sources) -> C
     return change
 
 
-def _in_context(assertion: Assertion) -> Hashable:
-    """Tells apart assertions with the same text, so that a third one is found where it was put."""
-    return assertion.form, form(assertion.before)
+def _match_assertions(was: SourceFunction, now: SourceFunction) -> dict[Assertion, Assertion]:
+    # A variable that only one version has goes by the statement that first sets it.
+    renamed = assigned_in(was.node) ^ assigned_in(now.node)
+    blanks = dict.fromkeys(renamed)
+    aliases: dict[str, Hashable] = {}
+    for function in (was, now):
+        for statement, *_ in statements(function.node.body):
+            parts = heading_of(statement)
+            names = (n.id for part in parts for n in ast.walk(part) if isinstance(n, ast.Name))
+            for place, name in enumerate(names):
+                if name in renamed:
+                    aliases.setdefault(name, (place, form(parts, (), blanks)))
+    return _match(
+        was.assertions,
+        now.assertions,
+        # Of assertions with the same text, a third one is to be found where it was put.
+        lambda each: (each.form(aliases), form(each.before, (), aliases)),
+        lambda each: each.form(aliases),
+    )
 
 
 def _match_functions(
@@ -121,19 +157,42 @@ def _match_functions(
         lambda function: function.qualname,
         lambda function: function.name,
     )
-    # A test that was renamed and extended at once still holds every statement that it had.
     taken = set(pairs.values())
-    by_opening = defaultdict(list)
-    for function in old:
-        if function not in taken:
-            by_opening[function.body[:1]].append(function)
-    for function in new:
-        if function not in pairs:
-            alike = by_opening[function.body[:1]]
-            if was := next((was for was in alike if {*was.body} <= {*function.body}), None):
-                alike.remove(was)
-                pairs[function] = was
+    return pairs | _match_edited(
+        [function for function in old if function not in taken],
+        [function for function in new if function not in pairs],
+    )
+
+
+def _match_edited(
+    old: list[SourceFunction], new: list[SourceFunction]
+) -> dict[SourceFunction, SourceFunction]:
+    """Functions that were renamed and edited at once, by the statements that they still share."""
+    steps = {function: _steps(function) for function in (old + new if old and new else ())}
+    holders = defaultdict(list)
+    for was in old:
+        for step in dict.fromkeys(steps.get(was, ())):
+            holders[step].append(was)
+    pairs, free = {}, set(old)
+    for now in new:
+        own = steps.get(now, [])
+        shared = Counter(was for step in dict.fromkeys(own) for was in holders[step] if was in free)
+        for was, count in shared.most_common(1):
+            is_extended = count == len({*steps[was]}) and steps[was][0] == own[0]
+            # One statement in common may be an assertion that was moved into another test.
+            is_edited = count > 1 or len(steps[was]) == len(own)
+            if is_extended or (is_edited and 2 * count >= max(len(own), len(steps[was]))):
+                pairs[now] = was
+                free.remove(was)
     return pairs
+
+
+def _steps(function: SourceFunction) -> list[Hashable]:
+    blanks = dict.fromkeys(assigned_in(function.node))
+    return [
+        form(heading_of(each) if hasattr(each, "body") else each, (), blanks)
+        for each, *_ in statements(function.node.body)
+    ]
 
 
 def _match(old: list[T], new: list[T], *likenesses: Callable[[T], Hashable]) -> dict[T, T]:

@@ -21,6 +21,8 @@ from pytest_procsafe._controls.gate.novelty import Change
 from pytest_procsafe._controls.items import ControlsPlugin
 from pytest_procsafe._controls.source.assertions import Assertion, AssertionKey
 from pytest_procsafe._controls.source.naming import Name
+from pytest_procsafe._controls.source.project import is_installed
+from pytest_procsafe._core.test_ids import parse_id
 from pytest_procsafe._session import settings
 from pytest_procsafe._session.run_state import RUN, RunState
 
@@ -51,6 +53,7 @@ class GateQuestion(NamedTuple):
 
     assertions: list[GatedAssertion]
     problems: list[str]
+    without_assertion: list[str]  # new tests
 
 
 @dataclass
@@ -99,15 +102,43 @@ class GatePlan:
         self._controlled = asked = {control.fails for control in found.controls}
         self.controls = set(found.controls)
         options = self._config.stash[RUN].settings
-        if options.gate is not None:
-            change = self._change(options.gate)
-            asked = {each for each in change.assertions if self._covers(each.text.path)}
-            if not options.controls:
-                self.controls = {each for each in found.controls if self._is_due(each, change)}
+        change = Change() if options.gate is None else self._change(options.gate)
+        asked = asked if options.gate is None else change.assertions
         # For each assertion, the numbers of the selected tests that may reach it.
         self.reached_by = self._reachers(asked)
+        if options.gate is not None:
+            called = {name for function in change.functions for name in function.mentions}
+            asked = {each for each in asked if self._is_asked_about(each, called)}
+            if not options.controls:
+                self.controls = {c for c in found.controls if self._is_due(c, change, asked)}
         self.asked = {each: self._gated(each) for each in sorted(asked, key=lambda each: each.key)}
-        self.question = GateQuestion([*self.asked.values()], self._problems)
+        self.question = GateQuestion(
+            [*self.asked.values()], self._problems, self._without_assertion(change)
+        )
+
+    def _is_asked_about(self, assertion: Assertion, called: set[str]) -> bool:
+        """In a module of helpers, only what tests call: the rest may be hooks, or mere data."""
+        path = assertion.text.path
+        if self._project.is_test_module(path):
+            return self._covers(path)
+        if self._paths and not _within(path, self._paths):
+            return False
+        function = self._catalog.sources[path].function_at(assertion.node.lineno)
+        is_called = function and function.name in called and not function.is_named_as_test
+        return assertion in self.reached_by or bool(is_called and self._files.narrowed)
+
+    def _without_assertion(self, change: Change) -> list[str]:
+        files = {function.source.path for function in change.added}
+        bare = (
+            parse_id(test.nodeid).function
+            for test in self._catalog.tests
+            if not files.isdisjoint(self._catalog.files_near(test.parent))
+            and (function := self._catalog.function_of(test)) in change.added
+            and function
+            and self._covers(function.source.path)
+            and not self._catalog.candidates(test).all
+        )
+        return [*dict.fromkeys(bare)]
 
     def _change(self, ref: str) -> Change:
         sources, project = self._catalog.sources, self._project
@@ -115,14 +146,20 @@ class GatePlan:
             if ref == "all":
                 change = novelty.between([], self._every_test_module(), sources)
             else:
-                change = novelty.since(ref, project.root, sources, project.is_test_module)
+                in_use = [path for path in self._files_in_use() if not is_installed(path)]
+                change = novelty.since(ref, project.root, sources, project.is_test_code, in_use)
         except GitError as error:
             self._problems.append(str(error))
             return Change()
         for path, reason in change.unreadable.items():
-            if self._covers(path) and not _within(path, self._files.skipped):
+            is_gated = project.is_test_module(path) and self._covers(path)
+            if is_gated and not _within(path, self._files.skipped):
                 self._problems.append(f"cannot read {project.shown(path)}: {reason}")
         return change
+
+    def _files_in_use(self) -> set[Path]:
+        parents = {test.parent for test in self._catalog.tests}
+        return self._catalog.collected.union(*map(self._catalog.files_near, parents))
 
     def _every_test_module(self) -> list[Path]:
         found = set(self._catalog.collected)
@@ -132,14 +169,14 @@ class GatePlan:
                 files = (Path(directory, name) for name in names if name.endswith(".py"))
                 found.update(file.resolve() for file in files if self._project.is_test_module(file))
             found.update([top] if top.is_file() else [])
-        return sorted(filter(self._covers, found))
+        return sorted({*filter(self._covers, found), *self._files_in_use()})
 
     def _suite_roots(self) -> list[Path]:
         root = self._project.root
-        found = (
-            glob(name, root_dir=root, recursive=True) for name in self._config.getini("testpaths")
-        )
-        return [(root / name).resolve() for names in found for name in names] or [root]
+        patterns = self._config.getini("testpaths")
+        found = [name for each in patterns for name in glob(each, root_dir=root, recursive=True)]
+        # A sparse checkout may lack one. If all are missing, pytest looks everywhere.
+        return [(root / name).resolve() for name in found + patterns] if found else [root]
 
     def _is_covered(self, path: Path) -> bool:
         """Whether a plain `pytest` would collect it, or this run did."""
@@ -161,9 +198,9 @@ class GatePlan:
         hook = self._session.gethookproxy(path.parent)
         return bool(hook.pytest_ignore_collect(collection_path=path, config=self._config))
 
-    def _is_due(self, control: Control, change: Change) -> bool:
+    def _is_due(self, control: Control, change: Change, asked: set[Assertion]) -> bool:
         function = self._catalog.function_of(self._catalog.tests[control.cases[0]])
-        if control.fails in change.assertions and self._covers(control.fails.text.path):
+        if control.fails in asked:
             return True
         if function is None or not self._covers(function.source.path):
             return False

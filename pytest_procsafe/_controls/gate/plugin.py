@@ -37,6 +37,7 @@ class GatePlugin:
         self._places: dict[pytest.Item, int] = {}
         self._plan: GatePlan | None = None
         self._rows: list[GateRow] | None = None
+        self._without_assertion: list[str] = []
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self._places[item] = len(self._places)
@@ -95,13 +96,15 @@ class GatePlugin:
         ended_early = not asked and (session.exitstatus or run.interruption)
         if run.role is not Role.MAIN or self._config.option.collectonly or ended_early:
             return
-        assertions, problems = asked[0] if asked else ([], ["no test process said what is new"])
+        unanswered = GateQuestion([], ["no test process said what is new"], [])
+        assertions, problems, self._without_assertion = asked[0] if asked else unanswered
         evidence = GateEvidence(run)
         searches = {result.key: result for result in reversed(run.notes(SearchResult))}
         rows = [evidence.decide(each, searches.get(each.key)) for each in assertions]
         run.report.sections["assertions"] = [row.as_json() for row in rows]
         if run.settings.gate is None:
             return
+        run.report.sections["tests_without_assertion"] = self._without_assertion
         for problem in problems:
             run.add_finding(_TITLE, Verdict.COULD_NOT_GRADE, problem)
         if rows or not problems:
@@ -127,6 +130,8 @@ class GatePlugin:
             return
         tally = f": {table.tally(rows)}" if rows else ""
         terminal.write_sep("=", f"procsafe gate: {self._total(rows)}{tally}")
+        for test in self._without_assertion:
+            terminal.write_line(printable(f"{'no check':<9}  {test} has no assertion"), cyan=True)
         markers = {row.suggestion for row in rows}  # to be pasted, so shown as they were tried
         for line, colour in table.lines(rows):
             terminal.write_line(line if line.strip() in markers else printable(line), **colour)

@@ -6,16 +6,26 @@ import ast
 import io
 import re
 import tokenize
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_procsafe._controls.source.syntax import form, is_asserting, is_prose, last_name
+from pytest_procsafe._controls.source.syntax import (
+    form,
+    heading_of,
+    is_asserting,
+    is_prose,
+    last_name,
+)
 
 _PYTEST_CHECKS = {"raises", "warns", "deprecated_call", "RaisesGroup"}
-_WAIVER = re.compile(r"#\s*no-control:\s*(\S.*)")
+_LINE_MATCHER = re.compile(r"(fnmatch|re_match)_lines(_random)?|no_(fnmatch|re_match)_line")
+# A reason has a word in it, ahead of any further comment.
+_WAIVER = re.compile(r"#\s*no-control:\s*(?=[^#]*[^\W\d_]{2})(.*)")
+
+AssertionNode = ast.Assert | ast.Raise | ast.Call
 
 
 class AssertionKey(NamedTuple):
@@ -36,6 +46,7 @@ class SourceText:
     path: Path
     lines: list[str]
     imports: dict[str, str]
+    more_checks: Collection[str]  # procsafe_assertions
 
     def segment(self, node: ast.stmt | ast.expr) -> str:
         """The node on one line: as it was written, if it was written on one."""
@@ -63,12 +74,13 @@ class SourceText:
 
 @dataclass(eq=False)
 class Assertion:
-    """An `assert`, or a call that checks something, at one place in a test module."""
+    """An `assert`, or a call that checks something, at one place in the tests or their helpers."""
 
     text: SourceText
-    node: ast.Assert | ast.Call
+    node: AssertionNode
     statement: ast.stmt
     before: ast.stmt | None  # the statement before its own
+    parent: ast.stmt | None  # the one that holds its own
     # The `with` statement at whose end the check is made, as for `pytest.raises`.
     block: ast.With | ast.AsyncWith | None = None
 
@@ -105,13 +117,26 @@ class Assertion:
         waivers = self.text.waivers
         return next((waivers[number] for number in self.lines if number in waivers), None)
 
-    @cached_property
-    def form(self) -> Hashable:
+    @property
+    def is_tripwire(self) -> bool:
+        """Whether it fails by being reached, as `pytest.fail` does, so no passing test runs it."""
+        return isinstance(self.node, ast.Raise) or _is_fail(self.node, self.text)
+
+    @property
+    def checked(self) -> list[ast.AST]:
+        """The code that decides whether it fails. For a tripwire that is what leads to it."""
+        if not self.is_tripwire:
+            return [self.node.test if isinstance(self.node, ast.Assert) else self.node]
+        if isinstance(self.parent, ast.Try):
+            caught = (handler.type for handler in self.parent.handlers if handler.type)
+            return [*(each for each in self.parent.body if each is not self.statement), *caught]
+        return heading_of(self.parent) if self.parent else []
+
+    def form(self, aliases: Mapping[str, Hashable] | None = None) -> Hashable:
         """What it checks. For `with raises(...)` that includes the code which is to raise."""
-        if self.block is None:
-            return form(self.node)
-        nested = {inner.statement for inner in find(self.block.body, self.text)}
-        return form(self.node), form(self.block.body, leave_out=nested)
+        body = self.block.body if self.block else []
+        nested = {inner.statement for inner in find(body, self.text)}
+        return self.is_tripwire, form(self.checked, (), aliases), form(body, nested, aliases)
 
     @property
     def compared(self) -> list[ast.expr]:
@@ -119,7 +144,7 @@ class Assertion:
         if isinstance(self.node, ast.Call):
             name = last_name(self.node).lower()
             return self.node.args[:2] if name.endswith("equal") and "not" not in name else []
-        match self.node.test:
+        match self.node.test if isinstance(self.node, ast.Assert) else None:
             case ast.Compare(left, [ast.Eq() | ast.LtE() | ast.GtE()], [right]):
                 return [left, right]
         return []
@@ -133,8 +158,9 @@ def find(body: list[ast.stmt], text: SourceText) -> list[Assertion]:
     """Every assertion in these statements, nested functions included, in the order written."""
     found: list[Assertion] = []
     stored: dict[str, list[Assertion]] = {}
-    for statement, before in _statements(body):
-        here = [Assertion(text, node, statement, before) for node in _checks(statement, text)]
+    for statement, before, parent in statements(body):
+        checks = _checks(statement, text)
+        here = [Assertion(text, node, statement, before, parent) for node in checks]
         found += here
         if isinstance(statement, ast.Assign):
             stored.setdefault(last_name(statement.targets[0]), []).extend(here)
@@ -146,13 +172,16 @@ def find(body: list[ast.stmt], text: SourceText) -> list[Assertion]:
     return sorted(found, key=lambda assertion: assertion.key)
 
 
-def _statements(body: list[ast.stmt]) -> Iterator[tuple[ast.stmt, ast.stmt | None]]:
+def statements(
+    body: list[ast.stmt], parent: ast.stmt | None = None
+) -> Iterator[tuple[ast.stmt, ast.stmt | None, ast.stmt | None]]:
+    """At every depth, each with the one before it and the one that holds it."""
     before = None
     for statement in body:
         if not is_prose(statement):
-            yield statement, before
+            yield statement, before, parent
             for block in blocks_of(statement):
-                yield from _statements(block)
+                yield from statements(block, statement)
             before = statement
 
 
@@ -166,9 +195,11 @@ def blocks_of(statement: ast.stmt) -> list[list[ast.stmt]]:
     ]
 
 
-def _checks(node: ast.AST, text: SourceText) -> Iterator[ast.Assert | ast.Call]:
+def _checks(node: ast.AST, text: SourceText) -> Iterator[AssertionNode]:
     """The assertions in a statement's own expressions."""
-    if isinstance(node, ast.Assert):
+    if isinstance(node, ast.Assert) or (
+        isinstance(node, ast.Raise) and last_name(node.exc or node) == "AssertionError"
+    ):
         yield node
     elif isinstance(node, ast.Call) and any(_is_check(call, text) for call in chain(node)):
         yield node
@@ -188,7 +219,15 @@ def chain(call: ast.expr) -> Iterator[ast.Call]:
 
 
 def _is_check(call: ast.Call, text: SourceText) -> bool:
-    module, _, name = text.full_name(call.func).rpartition(".")
+    full_name = text.full_name(call.func)
+    module, _, name = full_name.rpartition(".")
+    if full_name in text.more_checks or name in text.more_checks:
+        return True
     if name in _PYTEST_CHECKS and (module == "pytest" or isinstance(call.func, ast.Name)):
         return module in ("pytest", "")
-    return is_asserting(last_name(call))
+    name = last_name(call)
+    return is_asserting(name) or _is_fail(call, text) or bool(_LINE_MATCHER.fullmatch(name))
+
+
+def _is_fail(node: ast.AST, text: SourceText) -> bool:
+    return isinstance(node, ast.Call) and text.full_name(node.func) in ("pytest.fail", "self.fail")

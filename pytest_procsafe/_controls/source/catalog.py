@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import sys
+from collections import deque
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -20,6 +21,7 @@ from pytest_procsafe._controls.source.sources import (
     UnreadableSource,
 )
 from pytest_procsafe._session import private
+from pytest_procsafe._session.run_state import RUN
 
 # A function's file, first line and name.
 CodeStart = tuple[Path, int, str]
@@ -44,12 +46,20 @@ def _file_of(thing: object) -> Path | None:
     return resolved(file) if isinstance(file, str) else None
 
 
+def _module_of(thing: object) -> ModuleType | None:
+    if type(thing) is FunctionType or issubclass(type(thing), type):
+        thing = sys.modules.get(thing.__module__)
+    return thing if type(thing) is ModuleType else None
+
+
 class Catalog:
     """Finds, for each collected test, its function in the source and the assertions it reaches."""
 
     def __init__(self, config: pytest.Config, items: Iterable[pytest.Item]) -> None:
         self.tests = list(items)
-        self.sources = Sources(config.getini("python_functions"))
+        self.sources = Sources(
+            config.getini("python_functions"), config.stash[RUN].settings.assertions
+        )
         self._patterns: list[str] = config.getini("python_files")
         self.project = Project(config.rootpath.resolve(), self._is_test_module)
         tests = [item for item in self.tests if isinstance(item, pytest.Function)]
@@ -59,6 +69,12 @@ class Catalog:
         self.collected |= {path for path in inherited if path and self.project.owns(path)}
         self._candidates = cache(self._find_candidates)
         self.files_near = cache(self._files_near)
+        self._helpers_in = cache(self._find_helpers_in)
+        plugins = config.pluginmanager.get_plugins()
+        conftests = ((_file_of(each), each) for each in plugins if type(each) is ModuleType)
+        self._conftests = {
+            path: module for path, module in conftests if path and path.name == "conftest.py"
+        }
 
     def _is_test_module(self, path: Path) -> bool:
         return path in self.collected or private.matches_python_files(path, self._patterns)
@@ -99,19 +115,39 @@ class Catalog:
 
     def _read(self, path: Path) -> Source | None:
         try:
-            return self.sources[path] if self.project.is_test_module(path) else None
+            return self.sources[path] if self.project.is_test_code(path) else None
         except UnreadableSource:
             return None
 
     def _files_near(self, parent: pytest.Collector | None) -> list[Path]:
-        """The test modules whose helpers the tests of a module or class may use."""
+        """The modules whose helpers the tests of a module or class may use, their own first."""
         module, cls = getattr(parent, "module", None), getattr(parent, "cls", None)
-        things = [module, *getattr(cls, "__mro__", ()), *getattr(module, "__dict__", {}).values()]
-        files = dict.fromkeys(filter(None, map(_file_of, things)))
+        if module is None or (own := _file_of(module)) is None:
+            return []
+        above = [self._conftests.get(directory / "conftest.py") for directory in own.parents]
+        waiting = deque([module, *self._helper_modules([*getattr(cls, "__mro__", ()), *above])])
+        files: dict[Path, None] = {}
+        while waiting:
+            if (file := _file_of(module := waiting.popleft())) and file not in files:
+                files[file] = None
+                waiting += self._helpers_in(module)
+        return [*files]
+
+    def _find_helpers_in(self, module: ModuleType) -> list[ModuleType]:
+        found = self._helper_modules([*vars(module).values()])
+        if not hasattr(module, "__path__"):
+            return found
+        # A package holds whichever of its modules anyone has imported, and so every test module.
+        return [each for each in found if _file_of(each) not in self.collected]
+
+    def _helper_modules(self, things: list[object]) -> list[ModuleType]:
+        """The modules of test code that these things are, or come from."""
+        homes = dict.fromkeys(map(_module_of, things))
         return [
-            file
-            for index, file in enumerate(files)
-            if index == 0 or (self.project.is_test_module(file) and self.project.owns(file))
+            home
+            for home in homes
+            if home and (file := _file_of(home))
+            if self.project.is_test_code(file) and self.project.owns(file)
         ]
 
     def sources_near(self, parent: pytest.Collector) -> list[Source]:

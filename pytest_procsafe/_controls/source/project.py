@@ -11,6 +11,11 @@ from types import FrameType
 from pytest_procsafe._controls.source.assertions import AssertionKey
 
 _INSTALLED = {"site-packages", "dist-packages"}
+_TOPS = (".", "src", "lib")
+
+
+def is_installed(path: Path) -> bool:
+    return not _INSTALLED.isdisjoint(path.parts[:-1])
 
 
 @cache
@@ -35,26 +40,35 @@ class Project:
         self.root = root
         self.is_test_module = cache(is_test_module)
         self.owns = cache(self._owns)
+        self.is_test_code = cache(self._is_test_code)
         self.is_under_test = cache(self._is_under_test)
 
     def _owns(self, path: Path) -> bool:
         """Whether a file is the project's: in its tree, or installed from it, as under tox."""
         if path.suffix != ".py":
             return False
-        for index, part in enumerate(path.parts[:-1]):
-            if part in _INSTALLED:
-                inside = Path(*path.parts[index + 1 :])
-                return any((self.root / top / inside).is_file() for top in (".", "src", "lib"))
+        if is_installed(path):
+            return self.original_of(path) is not None
         standard = resolved(os.__file__).parent
         return path.is_relative_to(self.root) and not path.is_relative_to(standard)
 
+    def original_of(self, path: Path) -> Path | None:
+        """The file in the tree from which this one was installed."""
+        for index, part in enumerate(path.parts[:-1]):
+            if part in _INSTALLED:
+                places = (self.root.joinpath(top, *path.parts[index + 1 :]) for top in _TOPS)
+                return next((place for place in places if place.is_file()), None)
+        return None
+
+    def _is_test_code(self, path: Path) -> bool:
+        """Whether a file holds tests, or is there to support them."""
+        parts = path.relative_to(self.root).parts if path.is_relative_to(self.root) else ()
+        # Deeper down, `testing` is often a part of the product.
+        is_apart = "test" in parts or "tests" in parts or parts[:1] == ("testing",)
+        return path.name == "conftest.py" or is_apart or self.is_test_module(path)
+
     def _is_under_test(self, path: Path) -> bool:
-        """Whether a file is the project's, and neither a test nor there to support tests."""
-        is_support = path.name == "conftest.py" or (
-            path.is_relative_to(self.root)
-            and not {"test", "tests"}.isdisjoint(path.relative_to(self.root).parts)
-        )
-        return self.owns(path) and not is_support and not self.is_test_module(path)
+        return self.owns(path) and not self.is_test_code(path)
 
     def shown(self, path: Path | str) -> str:
         path = Path(path)

@@ -22,6 +22,11 @@ _XUNIT_FIXTURE = re.compile(
     r"(setup|teardown)_(module|class|method|function)"
     r"|(setUp|tearDown)(Module|Class|TestData)?|async(SetUp|TearDown)"
 )
+# How many of its arguments say when a test is skipped. The rest give the reason.
+_SKIPS = {
+    **dict.fromkeys(["skip", "skipTest", "expectedFailure"], 0),
+    **dict.fromkeys(["skipif", "skipIf", "skipUnless", "xfail"], 1),
+}
 
 
 class UnreadableSource(Exception):
@@ -102,18 +107,42 @@ class SourceFunction:
         """The controls written on it, on its classes and on its module."""
         if not self.source.has_markers:
             return []
+        calls = (node for node in self._decorations() if isinstance(node, ast.Call))
+        return [call for call in calls if self.source.is_marker(call)]
+
+    @property
+    def skips(self) -> set[Hashable]:
+        """The ways in which it is skipped or expected to fail, as far as its source says."""
+        if not self.source.has_skips:
+            return set()
+        nodes = [*self._decorations(), *(n for each in self.node.body for n in ast.walk(each))]
+        calls = {node.func: node for node in nodes if isinstance(node, ast.Call)}
+        found: set[Hashable] = set()
+        for node in nodes:
+            if isinstance(node, ast.Name | ast.Attribute) and last_name(node) in _SKIPS:
+                full_name = self.source.text.full_name(node)
+                if {"pytest", "mark", "unittest", "self"} & set(full_name.split(".")):
+                    arguments = calls[node].args if node in calls else []
+                    found.add(form(arguments[: _SKIPS[last_name(node)]]))
+        return found
+
+    def _decorations(self) -> list[ast.AST]:
+        """Every node of the decorators and `pytestmark`s of it, its classes and its module."""
         places = [node for owner in (self.node, *self.classes) for node in owner.decorator_list]
         names = names_in(*places) | {"pytestmark"}
         places += [value for name in sorted(names) for value in self.source.values.get(name, ())]
-        calls = (node for place in places for node in ast.walk(place) if isinstance(node, ast.Call))
-        return [call for call in calls if self.source.is_marker(call)]
+        return [node for place in places for node in ast.walk(place)]
 
 
 class Source:
     """A test module, parsed but never run. `content` stands in for the file, as git has it."""
 
     def __init__(
-        self, path: Path, content: bytes | None = None, python_functions: Sequence[str] = ()
+        self,
+        path: Path,
+        content: bytes | None = None,
+        python_functions: Sequence[str] = (),
+        more_checks: Sequence[str] = (),
     ) -> None:
         try:
             code = decode_source(path.read_bytes() if content is None else content)
@@ -123,7 +152,8 @@ class Source:
             raise UnreadableSource(f"{type(error).__name__}: {error}") from None
         self.path = path
         self.python_functions = python_functions
-        self.text = SourceText(path, code.split("\n"), {})
+        self.text = SourceText(path, code.split("\n"), {}, more_checks)
+        self.has_skips = any(name in code for name in _SKIPS)
         self.has_markers = MARKER in code
         self.functions: list[SourceFunction] = []
         # What is assigned outside functions: a marker or a helper may be used by such a name.
@@ -231,9 +261,13 @@ def _named(name: str, test: SourceFunction, sources: Sequence[Source]) -> list[S
 class Sources(dict[Path, Source]):
     """Each file, by its resolved path, read once."""
 
-    def __init__(self, python_functions: Sequence[str] = ()) -> None:
-        self.python_functions = python_functions
+    def __init__(self, python_functions: Sequence[str] = (), checks: Sequence[str] = ()) -> None:
+        self._names = python_functions, checks
+
+    def parse(self, path: Path, content: bytes | None = None) -> Source:
+        """A copy that is not kept."""
+        return Source(path, content, *self._names)
 
     def __missing__(self, path: Path) -> Source:
-        self[path] = Source(path, None, self.python_functions)
+        self[path] = self.parse(path)
         return self[path]

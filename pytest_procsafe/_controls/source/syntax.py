@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Mapping
 
 _ASSERTING = re.compile(r"assert(?!ion|s$|s_|ed|ing|_type$|_never$)")
 _MESSAGE_KEYWORDS = {"msg", "err_msg"}
@@ -46,23 +46,45 @@ def names_in(*nodes: ast.AST) -> set[str]:
     }
 
 
-def form(node: object, leave_out: Collection[ast.AST] = ()) -> Hashable:
-    """The tree without layout, docstrings, assertions' messages and the nodes in `leave_out`."""
-    if isinstance(node, list):
-        return tuple(
-            form(child, leave_out) for child in node if not (is_prose(child) or child in leave_out)
-        )
-    if isinstance(node, ast.Constant):
-        return repr(node.value)  # 1, 1.0 and True are equal, but not the same
-    if isinstance(node, ast.Assert):
-        return "assert", form(node.test)
-    if isinstance(node, ast.Call) and is_asserting(last_name(node)):
-        keywords = [word for word in node.keywords if word.arg not in _MESSAGE_KEYWORDS]
-        return form(node.func), form(_without_message(node)), form(keywords)
-    if isinstance(node, ast.AST):
-        fields = (name for name in node._fields if name not in _WITHOUT_MEANING)
-        return type(node).__name__, *(form(getattr(node, name, None), leave_out) for name in fields)
-    return (node,)
+def assigned_in(node: ast.AST) -> set[str]:
+    names = (child for child in ast.walk(node) if isinstance(child, ast.Name))
+    return {name.id for name in names if isinstance(name.ctx, ast.Store)}
+
+
+def form(
+    node: object,
+    leave_out: Collection[ast.AST] = (),
+    aliases: Mapping[str, Hashable] | None = None,
+) -> Hashable:
+    """The tree without layout, docstrings, assertions' messages and the nodes in `leave_out`.
+
+    `aliases` stand in for the variables of those names.
+    """
+
+    def of(node: object) -> Hashable:
+        if isinstance(node, list):
+            return tuple(of(child) for child in node if not (is_prose(child) or child in leave_out))
+        if isinstance(node, ast.Constant):
+            return repr(node.value)  # 1, 1.0 and True are equal, but not the same
+        if isinstance(node, ast.Name) and aliases and node.id in aliases:
+            return aliases[node.id]
+        if isinstance(node, ast.Assert):
+            return "assert", of(node.test)
+        if isinstance(node, ast.Call) and is_asserting(last_name(node)):
+            keywords = [word for word in node.keywords if word.arg not in _MESSAGE_KEYWORDS]
+            return of(node.func), of(_without_message(node)), of(keywords)
+        if isinstance(node, ast.AST):
+            fields = (name for name in node._fields if name not in _WITHOUT_MEANING)
+            return type(node).__name__, *(of(getattr(node, name, None)) for name in fields)
+        return (node,)
+
+    return of(node)
+
+
+def heading_of(statement: ast.stmt) -> list[ast.AST]:
+    """Its own expressions, without the blocks that it holds."""
+    parts = ast.iter_child_nodes(statement)
+    return [part for part in parts if isinstance(part, ast.expr | ast.withitem)]
 
 
 def is_prose(node: object) -> bool:

@@ -66,7 +66,7 @@ def _is_own_check(
     code = step.tb_frame.f_code
     _, end_line, _, end_column = next(islice(code.co_positions(), step.tb_lasti // 2, None))
     node, block = assertion.node, assertion.block
-    if isinstance(node, ast.Assert):
+    if isinstance(node, ast.Assert | ast.Raise):
         end = (end_line or step.tb_lineno, end_column or node.end_col_offset)
         return (
             not below
@@ -85,7 +85,7 @@ def _is_own_check(
             if not _AWAITING.fullmatch(last_name(call))
             or any(frame.f_code.co_name in _EXITS for frame in below)
         )
-    return is_here and _all_checking(below, project)
+    return is_here and _all_checking(below, last_name(node), project)
 
 
 def _is_exit_of(call: ast.Call, frame: FrameType, project: Project) -> bool:
@@ -102,11 +102,12 @@ def _is_library(frame: FrameType, project: Project) -> bool:
     return _module(frame).startswith("pytest_procsafe.") or not project.owns(file_of(frame))
 
 
-def _all_checking(frames: list[FrameType], project: Project) -> bool:
+def _all_checking(frames: list[FrameType], called: str, project: Project) -> bool:
     """Whether these frames are all the check's, with none of the tested code's or a sabotage's."""
 
     def is_checker(frame: FrameType) -> bool:
-        return is_asserting(frame.f_code.co_name.lstrip("_")) or _is_library(frame, project)
+        name = frame.f_code.co_name
+        return name == called or is_asserting(name.lstrip("_")) or _is_library(frame, project)
 
     if any(_module(frame).startswith(_INTRUDERS) for frame in frames):
         return False
