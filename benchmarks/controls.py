@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 
 from benchmarks.measure import best, heading, ms, project, row, run_pytest
 from pytest_procsafe._controls.gate import novelty
+from pytest_procsafe._controls.gate.git import Difference
 from pytest_procsafe._controls.source.sources import Sources
 
 APP = "def add(a, b):\n    return a + b\n"
@@ -36,7 +37,9 @@ def finding_what_is_new(files, tests):
             (path / f"tests/test_{n}.py").write_text(text + "    assert add(1, 1) == 2\n")
 
         def find():
-            change = novelty.since("main", path.resolve(), Sources(), lambda _: True)
+            change = novelty.in_difference(
+                Difference.since("main", path.resolve()), Sources(), lambda _: True
+            )
             assert len(change.assertions) == 5
 
         time = best({"find": find})["find"]

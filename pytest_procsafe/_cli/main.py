@@ -6,7 +6,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from pytest_procsafe._cli import doctor, reap, run, sweep
+from pytest_procsafe._cli import doctor, merge, reap, run, sweep
 from pytest_procsafe._core.redact import escape
 from pytest_procsafe._core.verdict import CouldNotGrade, Verdict
 
@@ -18,7 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         epilog="Exit code: 0 pass, 1 fail, 2 could-not-grade.",
     )
     subcommands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (run, reap, sweep, doctor):
+    for module in (run, reap, sweep, merge, doctor):
         module.add_parser(subcommands)  # which sets `handle(arguments) -> exit code`
     arguments = parser.parse_args(argv)
     try:

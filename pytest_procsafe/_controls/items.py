@@ -11,11 +11,11 @@ import pytest
 
 from pytest_procsafe._controls import CASE_PREFIX, MARKER
 from pytest_procsafe._controls.control import Control, WrongMarker, label, read_markers
-from pytest_procsafe._controls.judging import Judgement, judge
+from pytest_procsafe._controls.judging import Judgement, is_ever_reached, judge
 from pytest_procsafe._controls.source.assertions import AssertionKey
 from pytest_procsafe._controls.source.catalog import Catalog
 from pytest_procsafe._controls.trial.trial import TrialRequest
-from pytest_procsafe._core.printable import printable
+from pytest_procsafe._core.redact import printable
 from pytest_procsafe._core.test_ids import parse_id
 from pytest_procsafe._core.unpatched import time
 from pytest_procsafe._core.verdict import Verdict
@@ -36,6 +36,7 @@ class ControlResult(NamedTuple):
     shown: frozenset[AssertionKey]
     verdict: Verdict | None
     reason: str
+    is_outside: bool
 
 
 class ControlItem(pytest.Item):
@@ -129,6 +130,10 @@ class ControlsPlugin:
         cases = [TrialRequest(case, timeout, number, control.when, after) for case in control.cases]
         began = time.monotonic()
         judgement = judge(control, cases, self._server.run)
+        is_red = judgement.verdict not in (None, Verdict.PASS)
+        may_be_another_jobs = is_red and self._run.settings.partial
+        if may_be_another_jobs and not is_ever_reached(control, cases, self._server.run):
+            judgement = Judgement("this job never reaches the assertion", None)
         report.duration = time.monotonic() - began
         report.stop = report.start + report.duration
         self._write(report, item, control, judgement)
@@ -152,8 +157,9 @@ class ControlsPlugin:
             line = (item.location[1] or 0) + 1
             report.longrepr = str(item.path), line, printable(f"Skipped: {headline}")
         shown = frozenset(map(self.catalog.project.relative, judgement.shown))
+        verdict, reason = judgement.verdict, printable(headline)
         self._run.add(
-            ControlResult(item.nodeid, fails, shown, judgement.verdict, printable(headline))
+            ControlResult(item.nodeid, fails, shown, verdict, reason, judgement.is_outside)
         )
 
 

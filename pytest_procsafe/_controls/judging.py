@@ -22,6 +22,7 @@ class Judgement:
     shown: set[AssertionKey] = field(default_factory=set)
     # A case that the sabotage never touched says nothing, unless all are like it.
     touched: bool = True
+    is_outside: bool = False  # the project: see `TrialResult`
 
 
 def judge(control: Control, cases: Sequence[TrialRequest], run: RunTrial) -> Judgement:
@@ -35,6 +36,16 @@ def judge(control: Control, cases: Sequence[TrialRequest], run: RunTrial) -> Jud
     return max(
         judgements,
         key=lambda each: (each.verdict is not None, each.touched, each.verdict is not Verdict.FAIL),
+    )
+
+
+def is_ever_reached(control: Control, cases: Sequence[TrialRequest], run: RunTrial) -> bool:
+    """False only if the test passes, in each of its cases, without coming to the assertion."""
+    plain = (run(replace(case, sabotage=None, after=None, is_recorded=True)) for case in cases)
+    return any(
+        each.end not in (TrialEnd.PASSED, TrialEnd.SKIPPED)
+        or (each.recording and control.fails.key in each.recording.reached)
+        for each in plain
     )
 
 
@@ -77,7 +88,7 @@ def _judge_case(control: Control, trial: TrialRequest, run: RunTrial) -> Judgeme
         )
     if not broken.sabotage_used:
         return _untouched(control, broken)
-    return Judgement("", Verdict.PASS, broken.failed)
+    return Judgement("", Verdict.PASS, broken.failed, is_outside=broken.is_outside)
 
 
 def _untouched(control: Control, result: TrialResult) -> Judgement:
@@ -90,7 +101,7 @@ def _untouched(control: Control, result: TrialResult) -> Judgement:
     else:
         reason = (
             f"the target {target} was never called while the sabotage was on\n"
-            'If a fixture calls it, add when="setup". A program that the test starts is out of '
-            "its reach: use sabotage.env()."
+            'If a fixture calls it, add when="setup". A program that ignores PYTHONPATH, or is not '
+            "Python, is reached by sabotage.edit()."
         )
     return Judgement(reason, touched=False)

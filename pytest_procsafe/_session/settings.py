@@ -36,6 +36,7 @@ class Settings(NamedTuple):
     gate_requires_each: bool  # assertion, rather than one in each test
     assertions: list[str]
     suggest: bool
+    prove: bool
     control_timeout: float
     gate_paths: list[str]
     suggest_targets: list[str]
@@ -84,6 +85,11 @@ def declare(parser: pytest.Parser) -> None:
         metavar="REF",
         help="Require each assertion that is new since the merge base with REF to be shown "
         "failing by a control. `all` in place of REF: every assertion.",
+    )
+    option(
+        "--procsafe-prove",
+        action="store_true",
+        help="With --procsafe-gate: find a proof for each new assertion, so it needs no marker.",
     )
     option(
         "--procsafe-suggest",
@@ -202,6 +208,7 @@ def read(config: pytest.Config, options: argparse.Namespace) -> Settings:
         gate_requires_each=_choice(config, "procsafe_gate_requires", "assertion", "test") != "test",
         assertions=_strings(config, "procsafe_assertions"),
         suggest=options.procsafe_suggest,
+        prove=options.procsafe_prove,
         control_timeout=_seconds(config, "procsafe_control_timeout"),
         gate_paths=_strings(config, "procsafe_gate_paths"),
         sandbox=_choice(config, "procsafe_sandbox", "on", "off") == "on",
@@ -220,8 +227,9 @@ def read(config: pytest.Config, options: argparse.Namespace) -> Settings:
         raise pytest.UsageError("containment needs Linux: give `-o procsafe_contain=off`")
     if settings.partial and (settings.gate is None or not options.procsafe_report):
         raise pytest.UsageError("--procsafe-partial needs --procsafe-gate and --procsafe-report")
-    if settings.suggest and settings.gate is None:
-        raise pytest.UsageError("--procsafe-suggest needs --procsafe-gate=REF, or =all")
+    if (settings.suggest or settings.prove) and settings.gate is None:
+        option = "--procsafe-suggest" if settings.suggest else "--procsafe-prove"
+        raise pytest.UsageError(f"{option} needs --procsafe-gate=REF, or =all")
     return settings
 
 

@@ -3,7 +3,7 @@ import pickle
 
 import pytest
 from filelock import FileLock
-from suites import Suite
+from suites import Suite, as_pid_1
 
 
 @pytest.fixture(autouse=True)
@@ -28,3 +28,9 @@ def once(tmp_path_factory, worker_id):
             return pickle.loads(kept.read_bytes())
 
     return result_of
+
+
+@pytest.fixture(scope="session")
+def namespaces():
+    """Skips where the host allows no sandbox."""
+    as_pid_1()

@@ -134,6 +134,7 @@ VACUOUS = {
     "after_return": "total = discount(100)\nreturn\nassert total == 1",
     "callback_never_called": "def check():\n    assert discount(100) == 1\ndiscount(100)",
     "raises_anything": "with pytest.raises(Exception):\n    discount(100)\n    misspelt_name",
+    "text_never_printed": "assert 'text that cannot be printed' not in slug(str(discount(100)))",
     "message_for_a_value": "unittest.TestCase().assertTrue('total', discount(100) == 1)",
 }
 

@@ -411,5 +411,5 @@ def test_helpers_that_no_test_calls_are_not_asked_about(more_kinds):
 
 
 def test_a_new_test_without_an_assertion_is_listed(more_kinds):
-    assert more_kinds.report["tests_without_assertion"] == ["tests/test_it.py::test_nothing"]
+    assert more_kinds.report["gate"]["without_assertion"] == ["tests/test_it.py::test_nothing"]
     assert "tests/test_it.py::test_nothing has no assertion" in more_kinds.output

@@ -6,7 +6,7 @@ import pytest
 from projects import commit, git
 
 from pytest_procsafe._controls.gate import novelty
-from pytest_procsafe._controls.gate.git import GitError
+from pytest_procsafe._controls.gate.git import Difference, GitError
 from pytest_procsafe._controls.source.sources import Sources
 
 
@@ -16,7 +16,8 @@ def add(repository, name, number):
 
 
 def new(directory, ref="main"):
-    change = novelty.since(ref, directory, Sources(), lambda path: path.name.startswith("test_"))
+    difference = Difference.since(ref, directory)
+    change = novelty.in_difference(difference, Sources(), lambda p: p.name.startswith("test_"))
     return sorted(assertion.source for assertion in change.assertions)
 
 

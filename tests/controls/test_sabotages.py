@@ -7,6 +7,7 @@ import os
 import time
 from contextlib import contextmanager
 from time import monotonic
+from unittest.mock import Mock
 
 import pytest
 
@@ -173,7 +174,7 @@ def test_rewrite(target, old, new, use):
 
 def test_env(monkeypatch):
     monkeypatch.setenv("GOES", "1")
-    with applied(sabotage.env(COMES=2, GOES=None)):
+    with sabotage.env(COMES=2, GOES=None).spread(Mock()):
         assert (os.environ.get("COMES"), os.environ.get("GOES")) == ("2", None)
     assert (os.environ.get("COMES"), os.environ.get("GOES")) == (None, "1")
 

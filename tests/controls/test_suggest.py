@@ -172,7 +172,7 @@ def test_a_hang_is_cut_off_long_before_the_control_timeout(suite):
             server.stop()
             while server.alive:
                 pass
-            assert server.alive is False
+            assert not server.alive
         """,
     )
     result = suite.pytest(*SEARCH, "-o", "procsafe_control_timeout=1000")

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 import io
 import os
 import subprocess
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -132,6 +134,12 @@ class Repository:
             blobs[self.top / os.fsdecode(name)] = blob if old_mode.startswith(":100") else None
         return dict(sorted(blobs.items()))
 
+    def tracks(self, path: Path) -> bool:
+        return path in self._index
+
+    def head(self) -> str:
+        return _read(self.top, "rev-parse", "HEAD").decode().strip()
+
     def is_left_out(self, path: Path) -> bool:
         """Whether the file belongs to the project, but not to this sparse checkout."""
         return path in self._index and self._index[path].is_sparse and not path.exists()
@@ -150,3 +158,39 @@ class Repository:
                 raise GitError(f"this clone lacks the object {blob}: fetch it without a filter")
             found.append(answer.read(int(size) + 1)[:-1])
         return found
+
+
+class Difference(NamedTuple):
+    """A work tree against a merge base. `files` may differ, and have their blobs then, if any."""
+
+    repository: Repository
+    base: str
+    files: dict[Path, str | None]
+
+    @classmethod
+    def since(cls, ref: str, directory: Path, in_use: Collection[Path] = ()) -> Difference:
+        repository = Repository.around(directory)
+        base = repository.merge_base(ref)
+        return cls(repository, base, repository.changed_since(base, in_use))
+
+    def old_contents(self, paths: Iterable[Path]) -> dict[Path, bytes | None]:
+        """Of those that really differ: git also lists a file that was only touched."""
+        old: dict[Path, bytes | None] = {path: None for path in paths if not path.is_symlink()}
+        blobs = {path: blob for path in old if (blob := self.files[path])}
+        old.update(zip(blobs, self.repository.contents([*blobs.values()]), strict=True))
+        return {path: content for path, content in old.items() if content != _content_of(path)}
+
+    def fingerprint(self, is_test_code: Callable[[Path], bool]) -> str:
+        """The same in two checkouts that have the same Python files against the same base."""
+        digest = hashlib.sha256()
+        ours = (path for path in self.files if self.repository.tracks(path) or is_test_code(path))
+        for path in self.old_contents(path for path in ours if path.suffix == ".py"):
+            lines = (_content_of(path) or b"").splitlines()
+            digest.update(repr((path.relative_to(self.repository.top).parts, lines)).encode())
+        return f"{self.repository.head()} since {self.base[:12]}, files {digest.hexdigest()[:12]}"
+
+
+def _content_of(path: Path) -> bytes | None:
+    with suppress(OSError):
+        return path.read_bytes() if path.is_file() else None
+    return b""  # unreadable, which whoever wants it will find

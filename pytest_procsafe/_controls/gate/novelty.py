@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ast
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from pytest_procsafe._controls.gate.git import Repository
+from pytest_procsafe._controls.gate.git import Difference
 from pytest_procsafe._controls.source.assertions import Assertion, statements
 from pytest_procsafe._controls.source.naming import named_by
 from pytest_procsafe._controls.source.sources import (
@@ -41,32 +41,18 @@ class Change:
     unreadable: dict[Path, str] = field(default_factory=dict)
 
 
-def since(
-    ref: str,
-    directory: Path,
-    sources: Sources,
-    holds_tests: Callable[[Path], bool],
-    collected: Collection[Path] = (),
+def in_difference(
+    difference: Difference, sources: Sources, holds_tests: Callable[[Path], bool]
 ) -> Change:
-    """What is new since the merge base with `ref`. Few but the changed files are read."""
-    repository = Repository.around(directory)
-    changed = repository.changed_since(repository.merge_base(ref), collected)
+    """Few but the changed files are read."""
+    repository = difference.repository
+    modules = (path for path in difference.files if path.suffix == ".py")
     # A module of inherited tests may have any name, and once it is gone nothing tells it apart.
-    paths = [
-        path
-        for path in changed
-        if path.suffix == ".py" and (holds_tests(path) or not path.exists())
-        if not path.is_symlink()
-    ]
-    blobs = {path: blob for path in paths if (blob := changed[path])}
-    before = dict(zip(blobs, repository.contents([*blobs.values()]), strict=True))
-    old = []
+    before = difference.old_contents(p for p in modules if holds_tests(p) or not p.exists())
+    paths, old = [*before], []
     for path, content in before.items():
-        with suppress(OSError, UnreadableSource):
-            # git also lists a file that was only touched.
-            if path.is_file() and path.read_bytes() == content:
-                paths.remove(path)
-            elif holds_tests(path) or b"def test" in content:
+        if content and (holds_tests(path) or b"def test" in content):
+            with suppress(UnreadableSource):
                 old.append(sources.parse(path, content))
     # A control that was taken away may have named a helper's assertion in an unchanged module.
     imports = (
@@ -78,7 +64,7 @@ def since(
                 old.append(sources.parse(path))
                 paths.append(path)
     change = between(old, [path for path in paths if path.is_file()], sources)
-    for path in filter(repository.is_left_out, paths):
+    for path in filter(repository.is_left_out, filter(holds_tests, difference.files)):
         change.unreadable[path] = _OUTSIDE_THE_CHECKOUT
     return change
 

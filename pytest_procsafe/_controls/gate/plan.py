@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import os
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from functools import cache
@@ -16,12 +17,13 @@ import pytest
 
 from pytest_procsafe._controls.control import Control
 from pytest_procsafe._controls.gate import novelty
-from pytest_procsafe._controls.gate.git import GitError
+from pytest_procsafe._controls.gate.git import Difference, GitError
 from pytest_procsafe._controls.gate.novelty import Change
 from pytest_procsafe._controls.items import ControlsPlugin
 from pytest_procsafe._controls.source.assertions import Assertion, AssertionKey
 from pytest_procsafe._controls.source.naming import Name
 from pytest_procsafe._controls.source.project import is_installed
+from pytest_procsafe._controls.source.sources import SourceFunction
 from pytest_procsafe._core.test_ids import parse_id
 from pytest_procsafe._session import settings
 from pytest_procsafe._session.run_state import RUN, RunState
@@ -46,6 +48,7 @@ class GatedAssertion(NamedTuple):
     tests: list[str]
     name: Name | None
     absence: Absence | None
+    changed_tests: list[str]  # those of them that are new or edited, without their cases
 
 
 class GateQuestion(NamedTuple):
@@ -54,6 +57,7 @@ class GateQuestion(NamedTuple):
     assertions: list[GatedAssertion]
     problems: list[str]
     without_assertion: list[str]  # new tests
+    commit: str | None
 
 
 @dataclass
@@ -102,7 +106,8 @@ class GatePlan:
         self._controlled = asked = {control.fails for control in found.controls}
         self.controls = set(found.controls)
         options = self._config.stash[RUN].settings
-        change = Change() if options.gate is None else self._change(options.gate)
+        self._difference: Difference | None = None
+        self._change = change = Change() if options.gate is None else self._since(options.gate)
         asked = asked if options.gate is None else change.assertions
         # For each assertion, the numbers of the selected tests that may reach it.
         self.reached_by = self._reachers(asked)
@@ -112,9 +117,33 @@ class GatePlan:
             if not options.controls:
                 self.controls = {c for c in found.controls if self._is_due(c, change, asked)}
         self.asked = {each: self._gated(each) for each in sorted(asked, key=lambda each: each.key)}
+        self.new_tests = self._first_cases(change.added)
+        bare = (n for n in self.new_tests if not catalog.candidates(catalog.tests[n]).all)
         self.question = GateQuestion(
-            [*self.asked.values()], self._problems, self._without_assertion(change)
+            [*self.asked.values()],
+            self._problems,
+            [parse_id(catalog.tests[number].nodeid).function for number in bare],
+            self._fingerprint() if options.partial else None,
         )
+
+    def _fingerprint(self) -> str | None:
+        with suppress(GitError):  # `all` needs no repository
+            difference = self._difference or Difference.since("HEAD", self._project.root)
+            return difference.fingerprint(self._project.is_test_code)
+        return None
+
+    def old_sources(self) -> dict[Path, bytes]:
+        """The project's own files that the change touched, as they were. A new one was empty."""
+        if (difference := self._difference) is None:
+            return {}
+        paths = (
+            path
+            for path in difference.files
+            # Any other file that git does not know is more likely a run's output.
+            if path.suffix in (".py", ".sh") or difference.repository.tracks(path)
+            if self._project.is_source(path) and not difference.repository.is_left_out(path)
+        )
+        return {path: old or b"" for path, old in difference.old_contents(paths).items()}
 
     def _is_asked_about(self, assertion: Assertion, called: set[str]) -> bool:
         """In a module of helpers, only what tests call: the rest may be hooks, or mere data."""
@@ -127,27 +156,25 @@ class GatePlan:
         is_called = function and function.name in called and not function.is_named_as_test
         return assertion in self.reached_by or bool(is_called and self._files.narrowed)
 
-    def _without_assertion(self, change: Change) -> list[str]:
-        files = {function.source.path for function in change.added}
-        bare = (
-            parse_id(test.nodeid).function
-            for test in self._catalog.tests
-            if not files.isdisjoint(self._catalog.files_near(test.parent))
-            and (function := self._catalog.function_of(test)) in change.added
-            and function
-            and self._covers(function.source.path)
-            and not self._catalog.candidates(test).all
-        )
-        return [*dict.fromkeys(bare)]
+    def _first_cases(self, functions: set[SourceFunction]) -> list[int]:
+        files = {function.source.path for function in functions}
+        first: dict[SourceFunction, int] = {}
+        for number, test in enumerate(self._catalog.tests):
+            if not files.isdisjoint(self._catalog.files_near(test.parent)):
+                function = self._catalog.function_of(test)
+                if function in functions and self._covers(function.source.path):
+                    first.setdefault(function, number)
+        return [*first.values()]
 
-    def _change(self, ref: str) -> Change:
+    def _since(self, ref: str) -> Change:
         sources, project = self._catalog.sources, self._project
         try:
             if ref == "all":
                 change = novelty.between([], self._every_test_module(), sources)
             else:
                 in_use = [path for path in self._files_in_use() if not is_installed(path)]
-                change = novelty.since(ref, project.root, sources, project.is_test_code, in_use)
+                self._difference = Difference.since(ref, project.root, in_use)
+                change = novelty.in_difference(self._difference, sources, project.is_test_code)
         except GitError as error:
             self._problems.append(str(error))
             return Change()
@@ -222,6 +249,7 @@ class GatePlan:
     def _gated(self, assertion: Assertion) -> GatedAssertion:
         tests = [self._catalog.tests[number] for number in self.reached_by.get(assertion, [])]
         path = assertion.text.path
+        changed = (t for t in tests if self._catalog.function_of(t) in self._change.functions)
         return GatedAssertion(
             self._project.relative(assertion.key),
             assertion.source,
@@ -231,6 +259,7 @@ class GatePlan:
             tests=[test.nodeid for test in tests],
             name=self._catalog.candidates(tests[0]).name_of(assertion) if tests else None,
             absence=None if tests else self._absence(path),
+            changed_tests=sorted({parse_id(test.nodeid).function for test in changed}),
         )
 
     def _is_partial(self, path: Path) -> bool:

@@ -6,14 +6,14 @@ from collections.abc import Generator
 
 import pytest
 
-from pytest_procsafe._controls.gate import table
+from pytest_procsafe._controls.gate.git import GitError
 from pytest_procsafe._controls.gate.plan import CollectedFiles, GatePlan, GateQuestion, gate_paths
-from pytest_procsafe._controls.gate.table import GateEvidence, GateRow
+from pytest_procsafe._controls.gate.rows import GateAnswer, lines_of
+from pytest_procsafe._controls.gate.table import GateEvidence
 from pytest_procsafe._controls.items import ControlsPlugin
-from pytest_procsafe._controls.search.runner import SearchResult, find_controls
+from pytest_procsafe._controls.search.runner import PassesWithoutChange, SearchTask, search
 from pytest_procsafe._controls.source.project import resolved
 from pytest_procsafe._controls.trial.fork_server import ForkServer
-from pytest_procsafe._core.printable import printable
 from pytest_procsafe._core.test_ids import parse_id
 from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._session.run_state import Role, RunState
@@ -23,7 +23,8 @@ _WAYS_OUT = (
     "A marker needs `import pytest` and `from pytest_procsafe import sabotage`. "
     "`# no-control: REASON` on an assertion waives it."
 )
-_SEARCH = "\n--procsafe-suggest searches for markers that work."
+_SEARCH = "--procsafe-prove looks for proofs by itself, and --procsafe-suggest for markers."
+_PARTIAL = "This is one job of several: `procsafe merge` gives the gate's verdict."
 
 
 class GatePlugin:
@@ -36,8 +37,7 @@ class GatePlugin:
         self._files = CollectedFiles()
         self._places: dict[pytest.Item, int] = {}
         self._plan: GatePlan | None = None
-        self._rows: list[GateRow] | None = None
-        self._without_assertion: list[str] = []
+        self._answer: GateAnswer | None = None
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self._places[item] = len(self._places)
@@ -70,8 +70,10 @@ class GatePlugin:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
-        plan = self._plan
-        searches = plan and plan.asked and self._run.settings.suggest
+        plan, settings = self._plan, self._run.settings
+        # The gentler policy still wants to know what is never executed, or swallowed.
+        is_gentle = settings.gate is not None and not settings.gate_requires_each
+        searches = plan and plan.asked and (settings.suggest or settings.prove or is_gentle)
         if plan is None or not (plan.controls or searches) or self._config.option.collectonly:
             return (yield)
         with self._controls.serving_trials() as server:
@@ -87,53 +89,65 @@ class GatePlugin:
             for assertion, gated in plan.asked.items()
             if evidence.calls_for_a_search(gated)
         }
-        if unshown:
-            find_controls(self._run, self._controls.catalog, unshown, server)
+        catalog, proves = self._controls.catalog, self._run.settings.prove
+        new_tests = [n for n in plan.new_tests if evidence.has_run(catalog.tests[n].nodeid)]
+        if unshown or (proves and new_tests):
+            try:
+                task = SearchTask(unshown, new_tests if proves else [], plan.old_sources())
+            except GitError as error:
+                return self._run.add_finding(_TITLE, Verdict.COULD_NOT_GRADE, str(error))
+            search(self._run, catalog, task, server)
 
     def pytest_procsafe_session_over(self, session: pytest.Session) -> None:
-        run = self._run
+        run, settings = self._run, self._run.settings
         asked = run.notes(GateQuestion)  # each xdist worker says the same
         ended_early = not asked and (session.exitstatus or run.interruption)
         if run.role is not Role.MAIN or self._config.option.collectonly or ended_early:
             return
-        unanswered = GateQuestion([], ["no test process said what is new"], [])
-        assertions, problems, self._without_assertion = asked[0] if asked else unanswered
+        unanswered = GateQuestion([], ["no test process said what is new"], [], None)
+        question = asked[0] if asked else unanswered
         evidence = GateEvidence(run)
-        searches = {result.key: result for result in reversed(run.notes(SearchResult))}
-        rows = [evidence.decide(each, searches.get(each.key)) for each in assertions]
-        run.report.sections["assertions"] = [row.as_json() for row in rows]
-        if run.settings.gate is None:
+        answer = GateAnswer(
+            [*map(evidence.decide, question.assertions)],
+            settings.gate == "all",
+            settings.gate_requires_each,
+            question.commit,
+            sorted(evidence.proved_tests),
+            question.without_assertion,
+            sorted(each.test for each in run.notes(PassesWithoutChange)),
+        )
+        if settings.gate is None:
+            run.report.sections["assertions"] = [row.as_json() for row in answer.rows]
             return
-        run.report.sections["tests_without_assertion"] = self._without_assertion
-        for problem in problems:
+        answer = answer if settings.partial else answer.by_the_policy()
+        run.report.sections.update(answer.as_json(settings.partial))
+        for problem in question.problems:
             run.add_finding(_TITLE, Verdict.COULD_NOT_GRADE, problem)
-        if rows or not problems:
-            self._rows = rows
-            self._add_finding(rows, Verdict.FAIL, "not shown failing")
-            self._add_finding(rows, Verdict.COULD_NOT_GRADE, "could not be graded")
+        if answer.rows or not question.problems:
+            self._answer = answer
+        if not settings.partial:
+            self._add_finding(answer, Verdict.FAIL, "not shown failing")
+            self._add_finding(answer, Verdict.COULD_NOT_GRADE, "could not be graded")
 
-    def _add_finding(self, rows: list[GateRow], verdict: Verdict, state: str) -> None:
-        if found := [row for row in rows if row.verdict is verdict]:
+    def _add_finding(self, answer: GateAnswer, verdict: Verdict, state: str) -> None:
+        if found := [row for row in answer.rows if row.verdict is verdict]:
             # The terminal prints a could-not-grade's text too, just before the whole table.
             is_brief = verdict is Verdict.COULD_NOT_GRADE
-            lines = [line for line, colour in table.lines(found) if colour or not is_brief]
-            text = "\n".join([f"{len(found)} of {self._total(rows)} {state}", *lines])
+            lines = [line for line, colour in lines_of(found) if colour or not is_brief]
+            text = "\n".join([f"{len(found)} of {answer.total} {state}", *lines])
             self._run.add_finding(_TITLE, verdict, text, shown=True)
-
-    def _total(self, rows: list[GateRow]) -> str:
-        new = "" if self._run.settings.gate == "all" else "new "
-        return f"{len(rows) or 'no'} {new}assertion{'' if len(rows) == 1 else 's'}"
 
     @pytest.hookimpl(trylast=True)
     def pytest_procsafe_summary(self, terminal: pytest.TerminalReporter) -> None:
-        if (rows := self._rows) is None:
+        if (answer := self._answer) is None:
             return
-        tally = f": {table.tally(rows)}" if rows else ""
-        terminal.write_sep("=", f"procsafe gate: {self._total(rows)}{tally}")
-        for test in self._without_assertion:
-            terminal.write_line(printable(f"{'no check':<9}  {test} has no assertion"), cyan=True)
-        markers = {row.suggestion for row in rows}  # to be pasted, so shown as they were tried
-        for line, colour in table.lines(rows):
-            terminal.write_line(line if line.strip() in markers else printable(line), **colour)
-        if any(row.verdict is Verdict.FAIL for row in rows):
-            terminal.write_line(f"\n{_WAYS_OUT}{'' if self._run.settings.suggest else _SEARCH}")
+        settings = self._run.settings
+        terminal.write_sep("=", answer.headline)
+        for line, colour in answer.lines():
+            terminal.write_line(line, **({colour: True} if colour else {}))
+        if settings.partial:
+            terminal.write_line(f"\n{_PARTIAL}")
+        elif any(row.verdict is Verdict.FAIL for row in answer.rows):
+            terminal.write_line(f"\n{_WAYS_OUT}")
+            if not (settings.suggest or settings.prove):
+                terminal.write_line(_SEARCH)

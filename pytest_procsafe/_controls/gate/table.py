@@ -1,102 +1,98 @@
-"""What the gate makes of each new assertion, and the table in which it says so."""
+"""What the gate makes of each new assertion."""
 
 from __future__ import annotations
 
-import enum
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
-
 from pytest_procsafe._controls.gate.plan import Absence, GatedAssertion
+from pytest_procsafe._controls.gate.rows import GateRow, GateStatus
 from pytest_procsafe._controls.items import ControlResult
+from pytest_procsafe._controls.proof import Flaw, Proof
 from pytest_procsafe._controls.search.runner import SearchResult
 from pytest_procsafe._controls.source.assertions import AssertionKey
 from pytest_procsafe._controls.source.naming import marker_text
-from pytest_procsafe._core.printable import printable
 from pytest_procsafe._core.test_ids import parse_id
 from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._session.run_state import RunState
 
 _SELECT = "Run the gate on the whole suite, or limit it with procsafe_gate_paths."
-# What needs doing comes last, where it stays on the screen.
-_COLOURS = {
-    Verdict.PASS: "green",
-    None: "cyan",
-    Verdict.COULD_NOT_GRADE: "yellow",
-    Verdict.FAIL: "red",
+_REMEDIES = {
+    Flaw.NEVER_EXECUTED: "Make the test reach it, or delete it.",
+    Flaw.SWALLOWED: "Let its failure reach pytest: look for an `except`, a thread or a task.",
 }
 
 
-class GateStatus(enum.StrEnum):
-    SHOWN = "shown"
-    WAIVED = "waived"
-    NOT_SHOWN = "not-shown"
-    NOT_RUN = "not-run"
-
-
-class GateRow(NamedTuple):
-    """The gate's decision on one assertion."""
-
-    assertion: GatedAssertion
-    status: GateStatus
-    verdict: Verdict | None
-    note: str
-    suggestion: str | None = None
-    put_on: str | None = None
-
-    def as_json(self) -> dict[str, object]:
-        return {
-            "at": printable(str(self.assertion.key)),
-            "source": printable(self.assertion.source),
-            "status": self.status.value,
-            "suggestion": self.suggestion,
-            "put_on": self.put_on,
-            "note": printable(self.note),
-        }
-
-
 class GateEvidence:
-    """What the run's controls and tests have shown so far."""
+    """What the run's tests, controls and searches have shown so far."""
 
     def __init__(self, run: RunState) -> None:
+        self._settings = run.settings
         # For each test that ran: False if it was skipped or expected to fail.
         self._counts = {
             report.nodeid: not (report.skipped or hasattr(report, "wasxfail"))
             for report in run.logged
             if report.when == "call" or (report.when == "setup" and not report.passed)
         }
+        self.proved_tests: set[str] = set()
         self._shown_by: dict[AssertionKey, str] = {}
+        self._outside = {each.id for each in run.notes(ControlResult) if each.is_outside}
         self._aimed_at: dict[AssertionKey, list[ControlResult]] = {}
         for control in sorted(run.notes(ControlResult), key=lambda control: control.id):
             self._aimed_at.setdefault(control.fails, []).append(control)
             for key in control.shown:
                 self._shown_by.setdefault(key, control.id)
+                self.proved_tests.add(parse_id(control.id).function)
+        self._searches = {result.key: result for result in reversed(run.notes(SearchResult))}
+        if run.settings.prove:
+            self.proved_tests.update(each.test for each in self._searches.values() if each.proof)
+
+    def has_run(self, test: str) -> bool:
+        """In this process, which under xdist is then the one to look further into it."""
+        return test in self._counts
 
     def calls_for_a_search(self, assertion: GatedAssertion) -> bool:
         """Under xdist, each worker takes the assertions whose control or first test it ran."""
         if not assertion.tests or assertion.waiver or assertion.key in self._shown_by:
             return False
         return assertion.key in self._aimed_at or (
-            not assertion.has_control and assertion.tests[0] in self._counts
+            not assertion.has_control and self.has_run(assertion.tests[0])
         )
 
-    def decide(self, assertion: GatedAssertion, search: SearchResult | None) -> GateRow:
+    def decide(self, assertion: GatedAssertion) -> GateRow:
+        row = GateRow(
+            assertion.key, assertion.source, assertion.changed_tests, GateStatus.SHOWN, Verdict.PASS
+        )
+        search = self._searches.get(assertion.key)
         if control := self._shown_by.get(assertion.key):
-            return GateRow(assertion, GateStatus.SHOWN, Verdict.PASS, f"by {control}")
+            outside = ", which breaks something outside the project" * (control in self._outside)
+            return row._replace(note=f"by {control}{outside}", proof=Proof.CONTROL, by=control)
         if assertion.waiver:
-            return GateRow(assertion, GateStatus.WAIVED, None, assertion.waiver)
+            return row._replace(status=GateStatus.WAIVED, verdict=None, note=assertion.waiver)
+        if search and search.proof and self._settings.prove:
+            note = f"{search.proof}: {search.by}"
+            return row._replace(note=note, proof=search.proof, by=search.by)
         status, verdict, note = self._why_not_shown(assertion)
-        if status is GateStatus.NOT_RUN:
-            return GateRow(assertion, status, verdict, note)
-        if search and search.marker:
-            note += f"\nThis one works. Put it on the test at {search.put_on}:\n{search.marker}"
-            return GateRow(assertion, status, verdict, note, search.marker, search.put_on)
-        if search:
-            note += f"\nSearched: {search.lesson}"
-        if assertion.name and assertion.key not in self._aimed_at:
-            start = marker_text('sabotage.returns("module.function", None)', assertion.name)
-            note += f"\nTo start from, on {parse_id(assertion.tests[0]).function}:\n{start}"
-        return GateRow(assertion, status, verdict, note)
+        row = row._replace(status=status, verdict=verdict, note=note)
+        return row if status is GateStatus.NOT_RUN else self._advised(row, assertion, search)
+
+    def _advised(
+        self, row: GateRow, assertion: GatedAssertion, search: SearchResult | None
+    ) -> GateRow:
+        has_no_control = assertion.key not in self._aimed_at
+        notes = [] if search and has_no_control and self._settings.prove else [row.note]
+        if search and search.proof and self._settings.suggest:
+            notes += [f"This one works. Put it on the test at {search.put_on}:\n{search.marker}"]
+            row = row._replace(suggestion=search.marker, put_on=search.put_on)
+        elif search and search.flaw:
+            notes += [f"Searched: {search.lesson}", _REMEDIES[search.flaw]]
+            row = row._replace(flaw=search.flaw)
+        else:
+            if search and search.lesson:
+                notes.append(f"Searched: {search.lesson}")
+                if search.is_hindered and has_no_control and self._settings.prove:
+                    row = row._replace(verdict=Verdict.COULD_NOT_GRADE)
+            if assertion.name and has_no_control:
+                start = marker_text('sabotage.returns("module.function", None)', assertion.name)
+                notes.append(f"To start from, on {parse_id(assertion.tests[0]).function}:\n{start}")
+        return row._replace(note="\n".join(notes))
 
     def _why_not_shown(self, assertion: GatedAssertion) -> tuple[GateStatus, Verdict | None, str]:
         controls = self._aimed_at.get(assertion.key, [])
@@ -121,20 +117,3 @@ class GateEvidence:
         else:
             return GateStatus.NOT_SHOWN, Verdict.FAIL, "It has no control."
         return GateStatus.NOT_RUN, Verdict.COULD_NOT_GRADE, note
-
-
-def tally(rows: Sequence[GateRow]) -> str:
-    counts = Counter(row.status.replace("-", " ") for row in rows)
-    return ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
-
-
-def lines(rows: Sequence[GateRow]) -> Iterator[tuple[str, Mapping[str, bool]]]:
-    """Each line of the table, with its colour."""
-    for verdict, colour in _COLOURS.items():
-        for row in rows:
-            if row.verdict is verdict:
-                yield (
-                    f"{row.status:<9}  {row.assertion.key}  {row.assertion.source}",
-                    {colour: True},
-                )
-                yield from ((f"{'':11}{line}", {}) for line in row.note.splitlines())

@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
+import shlex
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from importlib.util import decode_source
-from types import CodeType, FunctionType
-from typing import Any
+from types import CodeType, FunctionType, ModuleType
+from typing import TYPE_CHECKING, Any
 
-import pytest
-
+from pytest_procsafe._controls.sabotages.files import read_bytes
 from pytest_procsafe._controls.sabotages.targets import (
     AnyCallable,
     CannotSabotage,
     Target,
+    nested_code,
     with_code,
 )
 from pytest_procsafe._controls.source.naming import spell
-from pytest_procsafe._system.linux import read_bytes  # sees through pyfakefs
+from pytest_procsafe._controls.source.project import Project, resolved
+from pytest_procsafe._core.unpatched import os
+
+if TYPE_CHECKING:
+    from pytest_procsafe._controls.sabotages.children import Children
 
 
 class Sabotage:
@@ -30,9 +36,35 @@ class Sabotage:
     target = ""
     call: int | None = None
 
-    def applied(self, on_use: Callable[[], object]) -> AbstractContextManager[None]:
-        """Breaks the thing while it lasts, and calls `on_use` whenever that has an effect."""
+    def spread(self, children: Children) -> AbstractContextManager[None]:
+        """Breaks the thing while it lasts, in this process and in those that it starts."""
         raise NotImplementedError
+
+    def is_outside(self, project: Project) -> bool:
+        """Whether what it breaks is known to be a library's, or the tests' own."""
+        return False
+
+
+@dataclass(repr=False)
+class Program(Sabotage):
+    kind = "program"
+    name: str
+    returncode: int = 0
+    stdout: str = ""
+    stderr: str = ""
+
+    def __post_init__(self) -> None:
+        self.target = self.name
+
+    def spread(self, children: Children) -> AbstractContextManager[None]:
+        used, out, err = map(shlex.quote, (str(children.used_flag), self.stdout, self.stderr))
+        script = f"true >{used}; printf %s {out}; printf %s {err} >&2; exit {self.returncode}"
+        return children.standing_in(self.name, script)
+
+    def __repr__(self) -> str:
+        given = {"returncode": self.returncode, "stdout": self.stdout, "stderr": self.stderr}
+        keywords = _keywords({name: value for name, value in given.items() if value})
+        return f"sabotage.program({', '.join([spell(self.name), *keywords])})"
 
 
 @dataclass(repr=False)
@@ -41,18 +73,25 @@ class Env(Sabotage):
     values: Mapping[str, object]
 
     @contextmanager
-    def applied(self, on_use: Callable[[], object]) -> Iterator[None]:
-        with pytest.MonkeyPatch.context() as patch:
-            for name, value in self.values.items():
-                if value is None:
-                    patch.delenv(name, raising=False)
-                else:
-                    patch.setenv(name, str(value))
-            on_use()
+    def spread(self, children: Children) -> Iterator[None]:
+        before = {name: os.environ.get(name) for name in self.values}
+        _set_variables(self.values)
+        children.note_use()
+        try:
             yield
+        finally:
+            _set_variables(before)
 
     def __repr__(self) -> str:
         return f"sabotage.env({', '.join(_keywords(self.values))})"
+
+
+def _set_variables(values: Mapping[str, object]) -> None:
+    for name, value in values.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = str(value)
 
 
 def _keywords(values: Mapping[str, object]) -> list[str]:
@@ -72,10 +111,33 @@ class Diversion(Sabotage):
     def replacement(self, original: AnyCallable) -> AnyCallable:
         raise NotImplementedError
 
-    def find(self) -> Target:
-        return Target.find(self.target)
+    def refined(self, target: Target) -> Target:
+        return target
 
-    def applied(self, on_use: Callable[[], object]) -> AbstractContextManager[None]:
+    @contextmanager
+    def spread(self, children: Children) -> Iterator[None]:
+        module, name = Target.find(self.target).home
+        file = getattr(module, "__file__", None)
+        place = os.path.realpath(file) if file else module.__name__
+        apply = functools.partial(self._applied_in, name)
+        order = children.ordering(place, name.partition(".")[0], apply)
+        with order, self.applied(children.note_use):
+            yield
+
+    def is_outside(self, project: Project) -> bool:
+        file = getattr(Target.find(self.target).home[0], "__file__", None)
+        return not (file and project.is_under_test(resolved(file)))
+
+    def _applied_in(
+        self, name: str, module: ModuleType, on_use: Callable[[], object]
+    ) -> AbstractContextManager[None]:
+        return self.applied(on_use, Target.find(name, module))
+
+    def applied(
+        self, on_use: Callable[[], object], target: Target | None = None
+    ) -> AbstractContextManager[None]:
+        """In this process and its forks. `on_use` is called whenever it has an effect."""
+
         def divert(original: AnyCallable) -> AnyCallable:
             replacement = self.replacement(original)
             calls = 0
@@ -90,7 +152,7 @@ class Diversion(Sabotage):
 
             return sabotaged
 
-        return self.find().diverted(divert)
+        return self.refined(target or Target.find(self.target)).diverted(divert)
 
     def __repr__(self) -> str:
         spelled = (getattr(arg, "__name__", None) or spell(arg) for arg in self.args)
@@ -178,8 +240,7 @@ class Argument(Diversion):
 class Rewrite(Diversion):
     kind = "rewrite"
 
-    def find(self) -> Target:
-        target = super().find()
+    def refined(self, target: Target) -> Target:
         target.callable = inspect.unwrap(target.callable)
         if not isinstance(target.callable, FunctionType):
             raise CannotSabotage(f"{self.target} is not a Python function, so it has no source")
@@ -207,7 +268,9 @@ class Rewrite(Diversion):
             with warnings.catch_warnings(action="ignore"):
                 module = compile(edited, code.co_filename, "exec", dont_inherit=True)
             place = (code.co_qualname, code.co_firstlineno)
-            (found,) = (c for c in _nested(module) if (c.co_qualname, c.co_firstlineno) == place)
+            (found,) = (
+                c for c in nested_code(module) if (c.co_qualname, c.co_firstlineno) == place
+            )
             rewritten = with_code(original, found)
         except (SyntaxError, ValueError, KeyError) as error:
             raise CannotSabotage(f"{self.target} does not compile with {new!r}: {error}") from None
@@ -220,10 +283,3 @@ class Rewrite(Diversion):
 
 def _behaviour(code: CodeType) -> object:
     return code.co_code, code.co_names, repr(code.co_consts)
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield constant
-            yield from _nested(constant)

@@ -31,10 +31,13 @@ class Target:
     callable: AnyCallable
 
     @classmethod
-    def find(cls, name: str) -> Target:
+    def find(cls, name: str, within: ModuleType | None = None) -> Target:
         parent, _, attribute = name.replace(":", ".").rpartition(".")
         try:
-            owner = pkgutil.resolve_name(parent)
+            if within:
+                owner = functools.reduce(getattr, name.split(".")[:-1], within)
+            else:
+                owner = pkgutil.resolve_name(parent)
         except (ImportError, AttributeError, ValueError) as error:
             raise CannotSabotage(f"the target {name} is missing: {error}") from None
         try:
@@ -50,6 +53,18 @@ class Target:
                 "write a sabotage function that sets it with monkeypatch"
             )
         return cls(name, owner, attribute, found)
+
+    @property
+    def home(self) -> tuple[ModuleType, str]:
+        """The module that defines it, which may not be the one named, and its name there."""
+        thing = self.owner if isinstance(self.owner, type) else self.callable
+        module = sys.modules.get(getattr(thing, "__module__", None) or "")
+        name = getattr(thing, "__qualname__", "")
+        if module and getattr(module, name, None) is thing:
+            return module, f"{name}.{self.attribute}" if thing is self.owner else name
+        parts = self.name.replace(":", ".").split(".")
+        size = max(size for size in range(1, len(parts)) if ".".join(parts[:size]) in sys.modules)
+        return sys.modules[".".join(parts[:size])], ".".join(parts[size:])
 
     @contextmanager
     def diverted(self, divert: Callable[[AnyCallable], AnyCallable]) -> Iterator[None]:
@@ -82,8 +97,8 @@ class Target:
         if "__signature__" not in vars(function):
             vars(function)["__signature__"] = inspect.signature(function)
             undo.callback(vars(function).pop, "__signature__")
-        undo.callback(_set_code, function, function.__code__)
-        _set_code(function, _trampoline(function.__code__, replacement))
+        undo.callback(set_code, function, function.__code__)
+        set_code(function, trampoline(function.__code__, replacement))
 
     def _rebind(self, replacement: AnyCallable, undo: ExitStack) -> None:
         """What is not a Python function has no code to swap: every name for it is bound anew."""
@@ -132,13 +147,20 @@ def with_code(function: FunctionType, code: CodeType) -> FunctionType:
     return copy
 
 
-def _set_code(function: FunctionType, code: CodeType) -> None:
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield constant
+            yield from nested_code(constant)
+
+
+def set_code(function: FunctionType, code: CodeType) -> None:
     # Python 3.13 warns when an asynchronous generator is given a plain function's code.
     with warnings.catch_warnings(action="ignore"):
         function.__code__ = code
 
 
-def _trampoline(like: CodeType, replacement: AnyCallable) -> CodeType:
+def trampoline(like: CodeType, replacement: AnyCallable) -> CodeType:
     """Code of the same kind, and with as many free variables, that only calls `replacement`."""
     free = "".join(f"free{index}, " for index in range(len(like.co_freevars)))
     call = "'replacement'.call(*args, **kwargs)"

@@ -1,27 +1,26 @@
-"""Which sabotages to try for an assertion, the simplest and most telling first."""
+"""Which stubs to try for an assertion, the simplest and most telling first."""
 
 from __future__ import annotations
 
-import ast
-import linecache
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
+from pytest_procsafe._controls.proof import Proof
 from pytest_procsafe._controls.sabotages.kinds import (
     Argument,
+    Diversion,
     DoesNothing,
+    Program,
     Raises,
     Returns,
     Sabotage,
 )
-from pytest_procsafe._controls.source.assertions import Assertion, AssertionKey
-from pytest_procsafe._controls.source.sources import SourceFunction
-from pytest_procsafe._controls.source.syntax import is_asserting, last_name, names_in
+from pytest_procsafe._controls.search.guess import Guess, Subject
+from pytest_procsafe._controls.search.project_files import ProjectFiles
+from pytest_procsafe._controls.source.assertions import AssertionKey
 from pytest_procsafe._controls.trial.literals import Opaque, as_far_as_written, near
-from pytest_procsafe._controls.trial.recording import RecordedCall, Recording
+from pytest_procsafe._controls.trial.recording import RecordedCall
 from pytest_procsafe._controls.trial.trial import When
-from pytest_procsafe._core import redact
 
 # A guess's cost is the sum of three, and the cheapest guess is tried first.
 # 1. Which call to break. A call within the assertion costs nothing.
@@ -46,69 +45,72 @@ _A_LATER_PARAMETER = 0.2
 _A_LATER_ARGUMENT = 1.2
 _NONE_AS_ARGUMENT = 1.0
 _RESULT_WOULD_DO = 1.0
+# A program in place of all three.
+_A_PROGRAM = 4.0
 
 _MOST_CALLS = 40
 _MOST_ARGUMENTS = 3
 
 
-@dataclass(frozen=True)
-class Guess:
-    """A sabotage to try, and when to start it. Guesses are equal if their markers would be."""
-
-    sabotage: Sabotage = field(compare=False)
-    code: str
-    when: When
-    after: AssertionKey | None
+def _guess(sabotage: Sabotage, when: When, after: AssertionKey | None) -> Guess:
+    code = repr(sabotage)
+    account = code.removeprefix("sabotage.")
+    return Guess(sabotage, Proof.STUB, account, when, after, sabotage.target, code)
 
 
-class Guesser:
+class StubGuesser:
     """Makes the guesses for one assertion, from a recording of a test that reached it."""
 
-    def __init__(
-        self, assertion: Assertion, function: SourceFunction | None, recording: Recording
-    ) -> None:
-        self._assertion = assertion
-        self._recording = recording
-        self._start = recording.reached[assertion.key]
-        end = recording.passed.get(assertion.key, float("inf"))
-        self._calls = [call for call in recording.calls if call.time < end]
+    def __init__(self, subject: Subject, files: ProjectFiles) -> None:
+        self._subject = subject
+        self._assertion = subject.assertion
+        self._recording = subject.recording
+        self._files = files
+        self._calls = [call for call in subject.recording.calls if call.time < subject.end]
         self._of_target = defaultdict(list)
         for call in self._calls:
             self._of_target[call.target].append(call)
-        self._feeding, self._touching = _related_lines(assertion, function)
-        self._hints = _literals_in(assertion)
-        self._names = names_in(assertion.node) - {"self"}
+        # Text that only the assertion has would fail even `"never printed" not in output`.
+        ran = {each.path for each in subject.recording.lines}
+        self._hints = [
+            each
+            for each in subject.literals
+            if not isinstance(each, str | bytes) or any(files[path].has_text(each) for path in ran)
+        ]
 
-    def guesses(self) -> list[Guess]:
+    def guesses(self) -> Iterator[Guess]:
         costs: dict[Guess, float] = {}
         for call, cost in sorted(self._priced_calls(), key=lambda pair: pair[1])[:_MOST_CALLS]:
             for scope_cost, nth, after in self._scopes(call):
                 for kind_cost, sabotage in self._sabotages(call, nth):
-                    when: When = "setup" if call.in_setup else "call"
-                    guess = Guess(sabotage, repr(sabotage), when, after)
+                    guess = _guess(sabotage, "setup" if call.in_setup else "call", after)
                     total = cost + scope_cost + kind_cost
                     costs[guess] = min(total, costs.get(guess, total))
-        # A marker is printed as it is, and then committed.
-        secrets = redact.secrets_of()
-        return [
-            guess
-            for guess in sorted(costs, key=costs.__getitem__)
-            if self.is_fair(guess) and redact.redact(guess.code, secrets) == guess.code
-        ]
+        costs.update((guess, _A_PROGRAM + n) for n, guess in enumerate(self._programs()))
+        return filter(self.is_fair, sorted(costs, key=costs.__getitem__))
+
+    def _programs(self) -> Iterator[Guess]:
+        earlier = {t: key for key, t in self._recording.passed.items() if t < self._subject.end}
+        for name, time in reversed(self._recording.programs):
+            if time < self._subject.end:
+                for returncode in (0, 1):
+                    when: When = "call" if time else "setup"
+                    yield _guess(Program(name, returncode), when, earlier.get(time))
 
     def _feeds(self, call: RecordedCall) -> bool:
-        return call.time > self._start or not self._feeding.isdisjoint(call.lines)
+        return call.time > self._subject.start or not self._subject.feeding.isdisjoint(call.lines)
 
     def _priced_calls(self) -> Iterator[tuple[RecordedCall, float]]:
         steps: dict[float, dict[RecordedCall, int]] = defaultdict(dict)
         for call in reversed(self._calls):
             ancestry = call.ancestry
-            if call.time > self._start:
+            if call.time > self._subject.start:
                 cost = 0.0
             elif self._feeds(call):
                 cost = _FEEDS_THE_ASSERTION
             else:
-                cost = _UNRELATED if self._touching.isdisjoint(call.lines) else _SHARES_A_VARIABLE
+                is_apart = self._subject.touching.isdisjoint(call.lines)
+                cost = _UNRELATED if is_apart else _SHARES_A_VARIABLE
             step = steps[cost].setdefault(ancestry[-1], len(steps[cost]))
             # However deep, a constructor that is given what the assertion reads is a good place.
             is_source = call.target.endswith(".__init__") and any(
@@ -165,19 +167,21 @@ class Guesser:
                     yield cost + _NONE_AS_ARGUMENT, name, None
 
     def _near(self, value: object, call: RecordedCall) -> list[object]:
-        source = "\n".join([*self._assertion.text.lines, *linecache.getlines(str(call.file))])
+        source = "\n".join([*self._assertion.text.lines, self._files[call.file].text])
         return [
             each for each in near(as_far_as_written(value, source), self._hints) if each != value
         ]
 
     def _shows(self, parameter: str, value: object) -> bool:
         """A parameter that the assertion names, or whose value it spells, likely shows in it."""
-        return parameter in self._names or any(value == hint for hint in self._hints)
+        return parameter in self._subject.names or value in self._subject.literals
 
     def is_fair(self, guess: Guess) -> bool:
         """Not if identical calls of a function would differ, which fails even `f(1) == f(1)`."""
         if guess.after is None and guess.sabotage.call is None:
             return True
+        if guess.after and not isinstance(guess.sabotage, Diversion):
+            return self._subject.may_start_after(guess.after)
         began = self._recording.passed.get(guess.after, 0) if guess.after else 0
         broken = [
             call
@@ -194,51 +198,3 @@ class Guesser:
             for twin in self._of_target[call.target]
             if twin not in affected and twin.caller is None and self._feeds(twin)
         )
-
-
-def _literals_in(assertion: Assertion) -> list[object]:
-    node = assertion.node.test if isinstance(assertion.node, ast.Assert) else assertion.node
-    found = (child for child in ast.walk(node) if isinstance(child, ast.Constant))
-    in_order = sorted(found, key=lambda child: (child.lineno, child.col_offset))
-    return [child.value for child in in_order if type(child.value) in (int, float, str, bytes)]
-
-
-def _variables(node: ast.AST, context: type[ast.expr_context]) -> set[str]:
-    """`self.cart` counts as one variable, and `self` as none."""
-    return {
-        last_name(child)
-        for child in ast.walk(node)
-        if isinstance(getattr(child, "ctx", None), context)
-        and (isinstance(child, ast.Name) or last_name(getattr(child, "value", child)) == "self")
-        and last_name(child) not in ("self", "pytest")
-        and not is_asserting(last_name(child))
-    }
-
-
-def _related_lines(
-    assertion: Assertion, function: SourceFunction | None
-) -> tuple[set[tuple[str, int]], set[tuple[str, int]]]:
-    """The lines whose results flow into the assertion, and those that use the same variables."""
-    feeding: set[tuple[str, int]] = set()
-    touching: set[tuple[str, int]] = set()
-    wanted = _variables(assertion.node, ast.Load)
-    earlier = [
-        node
-        for node in (ast.walk(function.node) if function else ())
-        if isinstance(node, ast.stmt) and node.lineno < assertion.node.lineno
-        if isinstance(node, ast.With | ast.For) or not hasattr(node, "body")
-    ]
-    for node in sorted(earlier, key=lambda node: -node.lineno):
-        last = node.lineno if isinstance(node, ast.For) else node.end_lineno or 0
-        lines = {(assertion.key.file, line) for line in range(node.lineno, last + 1)}
-        heading = getattr(node, "items", None) or [
-            node.target if isinstance(node, ast.For) else node
-        ]
-        assigned = wanted & {name for part in heading for name in _variables(part, ast.Store)}
-        read = _variables(node.iter if isinstance(node, ast.For) else node, ast.Load)
-        if assigned:
-            feeding |= lines
-            wanted = wanted - assigned | read
-        elif wanted & read and not hasattr(node, "body"):
-            touching |= lines
-    return feeding, touching

@@ -6,17 +6,22 @@ import os
 import sys
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
+from pytest_procsafe._controls.proof import Flaw, Proof
+from pytest_procsafe._controls.search.project_files import ProjectFiles
 from pytest_procsafe._controls.search.search import AssertionSearch, Searcher, Steps
 from pytest_procsafe._controls.source.assertions import Assertion, AssertionKey
 from pytest_procsafe._controls.source.catalog import Catalog
 from pytest_procsafe._controls.source.naming import marker_text
 from pytest_procsafe._controls.trial.fork_server import ForkServer
 from pytest_procsafe._controls.trial.trial import Confinement, TrialRequest, TrialResult
-from pytest_procsafe._core.printable import printable
+from pytest_procsafe._core import redact
 from pytest_procsafe._core.progress import progress
+from pytest_procsafe._core.redact import printable
 from pytest_procsafe._core.test_ids import parse_id
 from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._session.run_state import RunState
@@ -29,40 +34,65 @@ _UNCONFINED = (
 
 
 class SearchResult(NamedTuple):
-    """A marker that works and where to put it, or else what the search learned."""
+    """What showed an assertion failing, and in which test. Or else what the search learned."""
 
     key: AssertionKey
+    proof: Proof | None = None
+    by: str = ""
+    test: str = ""
     marker: str | None = None
     put_on: str | None = None
     lesson: str = ""
+    flaw: Flaw | None = None
+    is_hindered: bool = False  # it could not try, or could not trust what it saw
 
 
-def find_controls(
-    run: RunState,
-    catalog: Catalog,
-    reached_by: Mapping[Assertion, Sequence[int]],
-    server: ForkServer,
-) -> None:
-    """Adds a `SearchResult` to the run for each assertion, given the tests that may reach it."""
+class PassesWithoutChange(NamedTuple):
+    test: str
+
+
+class SearchTask(NamedTuple):
+    """Tests go by their numbers in the catalog."""
+
+    reached_by: Mapping[Assertion, Sequence[int]]
+    new_tests: Sequence[int]
+    old_sources: dict[Path, bytes]
+
+
+def search(run: RunState, catalog: Catalog, task: SearchTask, server: ForkServer) -> None:
+    """Adds a `SearchResult` to the run for each assertion."""
     confinement, obstacle = server.host
+    searches = [AssertionSearch(assertion) for assertion in task.reached_by]
     if confinement is Confinement.NONE and obstacle:
-        run.add_finding("the search", Verdict.COULD_NOT_GRADE, _UNCONFINED.format(obstacle))
+        for each in searches:
+            run.add_finding("the search", Verdict.COULD_NOT_GRADE, _UNCONFINED.format(obstacle))
+            each.obstacle = "nothing was tried, since this host cannot confine a trial."
+            run.add(_result(each, catalog))
         return
-    searches = [AssertionSearch(assertion) for assertion in reached_by]
+    settings = run.settings
+    searcher = Searcher(
+        catalog.sources,
+        ProjectFiles(catalog.project, task.old_sources),
+        settings.control_timeout,
+        settings.suggest_targets,
+        confinement,
+        wants_markers=settings.suggest and not settings.prove,
+    )
     by_tests = defaultdict(list)
-    for search in searches:
-        by_tests[tuple(reached_by[search.assertion])].append(search)
-    timeout, targets = run.settings.control_timeout, run.settings.suggest_targets
-    searcher = Searcher(catalog.sources, timeout, targets, confinement)
+    for each in searches:
+        by_tests[tuple(task.reached_by[each.assertion])].append(each)
     jobs = [searcher.steps(group, cases) for cases, group in by_tests.items()]
+    for case in task.new_tests:
+        note = PassesWithoutChange(parse_id(catalog.tests[case].nodeid).function)
+        jobs.append(searcher.without_the_change(case, partial(run.add, note)))
     worker = getattr(run.config, "workerinput", {})
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
     name = f"procsafe [{worker['workerid']}]" if worker else "procsafe"
-    earlier_trials = server.started
+    earlier_trials, aim = server.started, "proofs" if settings.prove else "controls"
 
     def state() -> str:
-        found = f"{sum(bool(search.found) for search in searches)} of {len(searches)} assertions"
-        return f"{name}: searching: controls for {found}, {server.started - earlier_trials} trials"
+        found = f"{sum(bool(each.found) for each in searches)} of {len(searches)} assertions"
+        return f"{name}: searching: {aim} for {found}, {server.started - earlier_trials} trials"
 
     # A worker's standard error is the only way that it has to the terminal.
     stream = sys.stderr if worker else sys.stdout
@@ -72,42 +102,65 @@ def find_controls(
     with progress(state, stream, in_place=stream.isatty() and not worker):
         _run_side_by_side(jobs, server, max(1, cores // worker.get("workercount", 1)))
     print(state(), file=stream, flush=True)
-    for search in searches:
-        run.add(_result(search, catalog))
+    for each in searches:
+        run.add(_result(each, catalog))
+
+
+@dataclass
+class _Batch:
+    """The trials that a job is waiting for."""
+
+    job: Steps
+    size: int
+    results: dict[int, TrialResult] = field(default_factory=dict)
 
 
 def _run_side_by_side(jobs: Sequence[Steps], server: ForkServer, width: int) -> None:
-    """`width` jobs at once, but never two trials that take turns."""
+    """`width` trials at once. Some take turns, for outside namespaces they may share a port."""
     waiting = deque(jobs)
-    running: dict[int, tuple[Steps, TrialRequest]] = {}
-    ready: list[tuple[Steps, TrialRequest]] = []
+    ready: deque[tuple[_Batch, int, TrialRequest]] = deque()
+    running: dict[int, tuple[_Batch, int, TrialRequest]] = {}
 
-    def advance(job: Steps, result: TrialResult | None) -> None:
-        with suppress(StopIteration):
-            ready.append((job, next(job) if result is None else job.send(result)))
+    def advance(job: Steps, results: list[TrialResult] | None) -> None:
+        try:
+            trials = next(job) if results is None else job.send(results)
+            while not trials:
+                trials = job.send([])
+        except StopIteration:
+            return
+        batch = _Batch(job, len(trials))
+        ready.extend((batch, index, trial) for index, trial in enumerate(trials))
 
     while waiting or ready or running:
-        while waiting and len(ready) + len(running) < width:
+        is_taken = any(trial.takes_turns for *_, trial in running.values())
+        if len(running) < width and ready and not (is_taken and ready[0][2].takes_turns):
+            running[server.start(ready[0][2])] = ready[0]
+            ready.popleft()
+        elif len(running) < width and waiting and not ready:
             advance(waiting.popleft(), None)
-        for job, trial in [*ready]:
-            if not (trial.takes_turns and any(other.takes_turns for _, other in running.values())):
-                ready.remove((job, trial))
-                running[server.start(trial)] = job, trial
-        if running:
+        else:
             ticket, result = server.next_result()
-            advance(running.pop(ticket)[0], result)
+            batch, index, _ = running.pop(ticket)
+            batch.results[index] = result
+            if len(batch.results) == batch.size:
+                advance(batch.job, [batch.results[each] for each in range(batch.size)])
 
 
 def _result(search: AssertionSearch, catalog: Catalog) -> SearchResult:
     key = catalog.project.relative(search.assertion.key)
     if search.found is None:
-        return SearchResult(key, lesson=printable(search.lesson))
+        lesson = printable(search.lesson)
+        return SearchResult(key, lesson=lesson, flaw=search.flaw, is_hindered=search.is_hindered)
     case, guess = search.found
     test = catalog.tests[case]
     candidates = catalog.candidates(test)
-    after = next((candidates.name_of(a) for a in candidates.all if a.key == guess.after), None)
+    earlier = next((each for each in candidates.all if each.key == guess.after), None)
+    after = candidates.name_of(earlier) if earlier else None
     marker = marker_text(guess.code, candidates.name_of(search.assertion), after, guess.when)
-    place = parse_id(test.nodeid).function
+    place = name = parse_id(test.nodeid).function
     if function := catalog.function_of(test):
         place = f"{catalog.project.shown(function.source.path)}:{function.node.lineno}"
-    return SearchResult(key, marker, printable(place))
+    headline, *diff = redact.redact(guess.account, redact.secrets_of()).split("\n")
+    headline += f", once line {earlier.node.lineno} had passed" if earlier else ""
+    by = "\n".join([headline, *diff])
+    return SearchResult(key, guess.proof, by, name, marker, printable(place))

@@ -1,56 +1,80 @@
-"""`--procsafe-suggest`: tries guesses as trials until one shows an assertion failing."""
+"""The one search: tries guesses as trials until one shows an assertion failing."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from itertools import islice
 
-from pytest_procsafe._controls.search.guessing import Guess, Guesser
+from pytest_procsafe._controls.proof import Flaw, Proof
+from pytest_procsafe._controls.search.editing import EditGuesser, whole_change
+from pytest_procsafe._controls.search.guess import Guess, Subject
+from pytest_procsafe._controls.search.guessing import StubGuesser
+from pytest_procsafe._controls.search.project_files import ProjectFile, ProjectFiles
 from pytest_procsafe._controls.source.assertions import Assertion
 from pytest_procsafe._controls.source.sources import Sources
 from pytest_procsafe._controls.trial.effects import Effect, EffectKind, first_harm
-from pytest_procsafe._controls.trial.recording import Recording
 from pytest_procsafe._controls.trial.trial import Confinement, TrialEnd, TrialRequest, TrialResult
+from pytest_procsafe._core import redact
 
-Steps = Generator[TrialRequest, TrialResult, None]
+# Yields trials that may run side by side, and is sent their results.
+Steps = Generator[list[TrialRequest], list[TrialResult], None]
 
-# Trials for one assertion: in the first case that reaches it, in each later one, and in all.
-_FIRST_CASE, _LATER_CASE, _MOST_TRIALS = 20, 4, 32
+# An assertion's trials of each kind: in the first case that reaches it, and in each later one.
+_BUDGETS = {Proof.OLD_SOURCE: (6, 1), Proof.MUTANT: (16, 2), Proof.STUB: (20, 3)}
+_MOST_TRIALS = 60
+_MOST_HUNG = 2  # of each kind
 _MOST_CASES = 50
 # A trial counts as hung after so many times the test's own time, and a margin for a busy host.
-_SLOWDOWN, _MARGIN_SECONDS = 10, 1.0
+_SLOWDOWN, _MARGIN_SECONDS = 4, 2.0
+# How often a finding must be repeated, and the test pass without it, so that it is not luck.
+_REPEATS, _REPEATS_IF_QUICK, _QUICK_SECONDS = 3, 6, 0.1
 # Under Landlock: the effects that the kernel stops, and those that a test with targets may have.
 _STOPPED = frozenset({EffectKind.WRITES})
 _WITH_TARGETS = frozenset(EffectKind) - {EffectKind.SIGNALS_ALL, EffectKind.CHANGES_ATTRIBUTES}
+_UNSTEADY = "it failed under a sabotage, but not each time, so the test may be flaky."
 
 
 @dataclass(eq=False)
 class AssertionSearch:
-    """How the search for one assertion's control stands. `found` is a case and what broke it."""
+    """How the search for one assertion stands. `found` is a case and what broke it."""
 
     assertion: Assertion
     found: tuple[int, Guess] | None = None
     endings: Counter[TrialEnd] = field(default_factory=Counter)
+    trials: int = 0
     is_reached: bool = False
     is_swallowed: bool = False
-    obstacle: str = ""
+    is_unsteady: bool = False
+    is_cut_off: bool = False
+    obstacle: str = ""  # to trying anything
     # What a sabotage did that showed it failing, and so cannot be suggested.
     harm: Effect | None = None
 
     @property
     def is_open(self) -> bool:
-        return not (self.found or self.is_swallowed) and self.endings.total() < _MOST_TRIALS
+        return not (self.found or self.is_swallowed or self.is_unsteady)
+
+    @property
+    def is_hindered(self) -> bool:
+        return self.is_unsteady or bool(self.obstacle and not self.endings)
+
+    @property
+    def flaw(self) -> Flaw | None:
+        if self.is_swallowed:
+            return Flaw.SWALLOWED
+        return None if self.is_reached or self.obstacle else Flaw.NEVER_EXECUTED
 
     @property
     def lesson(self) -> str:
         if self.is_swallowed:
             return "it did fail, but that was swallowed, and the test stayed green."
+        if self.is_hindered:
+            return self.obstacle
         if self.harm:
             return f"a sabotage made it fail, but would do harm as a marker: it {self.harm}."
-        if self.obstacle and not self.endings:
-            return self.obstacle
         if not self.is_reached:
             return "it was never executed."
         if not self.endings:
@@ -62,122 +86,188 @@ class AssertionSearch:
             parts.append(f"{ended} trials were ended before they could do harm")
         if others := tried - green - ended:
             parts.append(f"{others}{' more' if green else ' sabotages'} broke the test elsewhere")
+        if self.is_cut_off:
+            parts.append("its budget of trials left others untried")
         return "; ".join(parts) + "."
 
 
 @dataclass
 class Searcher:
-    """Decides which trial comes next. It runs none: it yields each, and is sent the result."""
+    """Decides which trials come next. It runs none: it yields them, and is sent the results."""
 
     sources: Sources
+    files: ProjectFiles
     timeout: float
     # The functions that may be broken in a test which has effects.
     targets: Sequence[str]
     confinement: Confinement
+    wants_markers: bool  # which will run outside the sandbox too, and after this change
+
+    @property
+    def changed(self) -> list[ProjectFile]:
+        """Outside namespaces only Python can be edited, since that is done in memory."""
+        edits_any = self.confinement is Confinement.NAMESPACES
+        return [file for file in self.files.changed if file.is_python or edits_any]
 
     def steps(self, searches: Sequence[AssertionSearch], cases: Sequence[int]) -> Steps:
         """For assertions that the same tests reach."""
-        for case in cases[:_MOST_CASES]:
-            if not (waiting := [search for search in searches if search.is_open]):
+        for number, case in enumerate(cases):
+            waiting = [search for search in searches if search.is_open]
+            for search in waiting:
+                search.is_cut_off |= number == _MOST_CASES or search.trials >= _MOST_TRIALS
+                if number == _MOST_CASES and not (search.is_reached or search.obstacle):
+                    search.obstacle = f"the first {_MOST_CASES} cases never executed it."
+            waiting = [search for search in waiting if search.trials < _MOST_TRIALS]
+            if not waiting or number == _MOST_CASES:
                 return
-            plain = yield self._request(case, self._kinds_that_may_occur(), is_recorded=True)
-            if plain.end is TrialEnd.PASSED and plain.recording:
-                yield from self._in_case(case, waiting, plain.recording, plain)
+            is_taken = self.targets or self.confinement is not Confinement.LANDLOCK
+            request = self.request(case, _WITH_TARGETS if is_taken else frozenset())
+            (plain,) = yield [replace(request, is_recorded=True)]
+            if plain.end is TrialEnd.PASSED:
+                yield from _CaseSearch(self, case, plain, waiting).steps()
             elif plain.end is not TrialEnd.SKIPPED:
                 for search in waiting:
                     search.obstacle = search.obstacle or _obstacle(plain)
                 if plain.end is TrialEnd.HUNG:
                     return
-        for search in searches:
-            if len(cases) > _MOST_CASES and not (search.is_reached or search.obstacle):
-                search.obstacle = f"the first {_MOST_CASES} cases never executed it."
 
-    def _kinds_that_may_occur(self) -> frozenset[EffectKind]:
-        is_taken = self.targets or self.confinement is not Confinement.LANDLOCK
-        return _WITH_TARGETS if is_taken else frozenset()
+    def without_the_change(self, case: int, on_pass: Callable[[], None]) -> Steps:
+        """Calls `on_pass` if the test, in all its cases, passes with the whole change undone."""
+        is_whole = self.changed and self.changed == self.files.changed
+        if is_whole and not self.targets and self.confinement is not Confinement.LANDLOCK:
+            sabotage = whole_change(self.changed).sabotage
+            request = replace(self.request(case, frozenset()), sabotage=sabotage, when="setup")
+            # A fork is quick, but keeps what the new code has computed on import.
+            for each in (request, replace(request, is_fresh=True)):
+                if (yield [each])[0].end is not TrialEnd.PASSED:
+                    return
+            on_pass()
 
-    def _request(
-        self, case: int, kinds: frozenset[EffectKind], is_recorded: bool = False
-    ) -> TrialRequest:
-        """Landlock confines little but writes, so a trial ends at any other kind of effect."""
+    def request(self, case: int, kinds: frozenset[EffectKind]) -> TrialRequest:
+        """Landlock confines little but writes, so there a trial ends at any other effect."""
+        is_landlocked = self.confinement is Confinement.LANDLOCK
         return TrialRequest(
             case,
             self.timeout,
             is_for_search=True,
-            allowed_effects=kinds | _STOPPED if self.confinement is Confinement.LANDLOCK else None,
-            is_recorded=is_recorded,
+            notes_refusals=self.wants_markers or bool(self.targets),
+            allowed_effects=kinds | _STOPPED if is_landlocked else None,
             # Unconfined, even one with no effect that we hear of may write to a fixed path.
-            takes_turns=self.confinement is Confinement.NONE
-            or (self.confinement is Confinement.LANDLOCK and bool(kinds)),
+            takes_turns=self.confinement is Confinement.NONE or (is_landlocked and bool(kinds)),
         )
 
-    def _in_case(
-        self, case: int, searches: list[AssertionSearch], recording: Recording, plain: TrialResult
-    ) -> Steps:
-        timeout = min(self.timeout, _SLOWDOWN * plain.seconds + _MARGIN_SECONDS)
-        kinds = frozenset(effect.kind for effect in plain.effects)
-        unbroken = replace(self._request(case, kinds), timeout=timeout)
-        results: dict[Guess, TrialResult] = {}
-        guessers = {}
-        for search in searches:
-            assertion = search.assertion
-            if assertion.key not in recording.reached:
-                continue
-            function = self.sources[assertion.text.path].function_at(assertion.node.lineno)
-            guesser = guessers[search] = Guesser(assertion, function, recording)
-            guesses = guesser.guesses()
-            if plain.effects and self.targets:
-                guesses = [guess for guess in guesses if self._is_named(guess)]
-                search.obstacle = search.obstacle if guesses else _left_alone(str(plain.effects[0]))
-            budget = _LATER_CASE if search.endings else _FIRST_CASE
-            search.is_reached = True
-            for guess in guesses:
-                if guess not in results:
-                    if not budget:
-                        continue
-                    budget -= 1
-                    results[guess] = yield replace(
-                        unbroken, sabotage=guess.sabotage, when=guess.when, after=guess.after
-                    )
-                search.endings[results[guess].end] += 1
-                self._learn(search, case, guess, results[guess], plain)
-                if search.found or search.is_swallowed:
-                    break
-        # A trial that was made for one assertion may have failed another.
-        for search, guesser in guessers.items():
-            for guess, result in results.items():
-                if guesser.is_fair(guess):
-                    self._learn(search, case, guess, result, plain)
-        # As for a control: the test must still pass after the trials that made it fail.
-        if lucky := [search for search in searches if search.found]:
-            again = yield replace(unbroken, timeout=self.timeout)
-            for search in lucky if again.end is not TrialEnd.PASSED else ():
-                search.found, search.obstacle = None, _obstacle(again)
-                search.endings.clear()
-
-    def _is_named(self, guess: Guess) -> bool:
-        target = guess.sabotage.target
+    def is_named(self, guess: Guess) -> bool:
         return any(
-            fnmatchcase(target, pattern) or target.startswith(f"{pattern}.")
+            fnmatchcase(guess.target, pattern) or guess.target.startswith(f"{pattern}.")
             for pattern in self.targets
         )
 
-    def _learn(
-        self,
-        search: AssertionSearch,
-        case: int,
-        guess: Guess,
-        result: TrialResult,
-        plain: TrialResult,
+
+class _CaseSearch:
+    """The trials in one case of a test. Each counts for whichever assertion it fails."""
+
+    def __init__(
+        self, searcher: Searcher, case: int, plain: TrialResult, searches: list[AssertionSearch]
     ) -> None:
-        if search.assertion.key in result.failed and result.sabotage_used and not search.found:
-            # A named target is safe to break in whatever kinds of effect the test has.
-            vouched = {each.kind for each in plain.effects} if self._is_named(guess) else set()
-            effects = (each for each in result.effects if each.kind not in vouched)
-            search.harm = first_harm(effects, set(plain.effects))
-            search.found = None if search.harm else (case, guess)
-        if result.end is TrialEnd.PASSED and search.assertion.key in result.swallowed:
-            search.is_swallowed = True
+        assert plain.recording
+        self._searcher = searcher
+        self._case = case
+        self._plain = plain
+        self._results: dict[Guess, TrialResult] = {}
+        timeout = min(searcher.timeout, _SLOWDOWN * plain.seconds + _MARGIN_SECONDS)
+        kinds = frozenset(effect.kind for effect in plain.effects)
+        self._unbroken = replace(searcher.request(case, kinds), timeout=timeout)
+        self._guessers: dict[AssertionSearch, tuple[StubGuesser, EditGuesser]] = {}
+        for search in searches:
+            assertion = search.assertion
+            if assertion.key in plain.recording.reached or assertion.is_tripwire:
+                function = searcher.sources[assertion.text.path].function_at(assertion.node.lineno)
+                subject = Subject(assertion, function, plain)
+                self._guessers[search] = (
+                    StubGuesser(subject, searcher.files),
+                    EditGuesser(subject, searcher.files, searcher.changed),
+                )
+
+    def steps(self) -> Steps:
+        proofs = [*_BUDGETS]
+        if self._searcher.wants_markers:
+            # A stub makes the marker that lasts. An edit may do harm in a child, unheard.
+            spawns = any(each.kind is EffectKind.SPAWNS for each in self._plain.effects)
+            proofs = [Proof.STUB] if spawns else [Proof.STUB, Proof.MUTANT]
+        for proof in proofs:
+            queues = [self._untried(search, proof) for search in self._guessers]
+            while batch := [*dict.fromkeys(g for queue in queues for g in islice(queue, 1))]:
+                results = yield [*map(self._broken, batch)]
+                for guess, result in zip(batch, results, strict=True):
+                    self._learn(guess, result)
+        for search in self._guessers:
+            search.is_reached = True
+        yield from self._confirm()
+
+    def _untried(self, search: AssertionSearch, proof: Proof) -> Iterator[Guess]:
+        """Within the budget. Each has its result by the time that the next is asked for."""
+        budget, hung = _BUDGETS[proof][search.is_reached], 0
+        for guess in self._guesses(search, proof) if search.is_open else ():
+            if guess not in self._results:
+                if not budget or hung == _MOST_HUNG:
+                    search.is_cut_off = True
+                    return
+                budget -= 1
+                search.trials += 1
+                yield guess
+            search.endings[self._results[guess].end] += 1
+            hung += self._results[guess].end is TrialEnd.HUNG
+            if not search.is_open:
+                return
+
+    def _guesses(self, search: AssertionSearch, proof: Proof) -> Iterable[Guess]:
+        stubs, edits = self._guessers[search]
+        makers = {Proof.OLD_SOURCE: edits.undoings, Proof.MUTANT: edits.mutants}
+        searcher, effects, secrets = self._searcher, self._plain.effects, redact.secrets_of()
+        for guess in makers.get(proof, stubs.guesses)():
+            if effects and searcher.targets and not searcher.is_named(guess):
+                search.obstacle = search.obstacle or _left_alone(str(effects[0]))
+            # A marker is printed as it is, and then committed.
+            elif not searcher.wants_markers or redact.redact(guess.code, secrets) == guess.code:
+                yield guess
+
+    def _broken(self, guess: Guess) -> TrialRequest:
+        return replace(self._unbroken, sabotage=guess.sabotage, when=guess.when, after=guess.after)
+
+    def _learn(self, guess: Guess, result: TrialResult) -> None:
+        self._results[guess] = result
+        for search, (stubs, _) in self._guessers.items():
+            key = search.assertion.key
+            if not (search.is_open and result.sabotage_used and stubs.is_fair(guess)):
+                continue
+            if key in result.failed:
+                search.harm = self._harm(guess, result) if self._searcher.wants_markers else None
+                search.found = None if search.harm else (self._case, guess)
+            search.is_swallowed = result.end is TrialEnd.PASSED and key in result.swallowed
+
+    def _harm(self, guess: Guess, result: TrialResult) -> Effect | None:
+        own = self._plain.effects
+        # A named target is safe to break in whatever kinds of effect the test has.
+        vouched = {each.kind for each in own} if self._searcher.is_named(guess) else set()
+        if result.reached_a_program and not vouched:
+            return Effect(EffectKind.SPAWNS, "in which the search cannot watch the broken code")
+        return first_harm((each for each in result.effects if each.kind not in vouched), set(own))
+
+    def _confirm(self) -> Steps:
+        """As for a control, the test must still pass after the trials that made it fail."""
+        found = {search: search.found[1] for search in self._guessers if search.found}
+        guesses = [*dict.fromkeys(found.values())]
+        repeats = _REPEATS_IF_QUICK if self._plain.seconds < _QUICK_SECONDS else _REPEATS
+        repeats = 1 if self._searcher.wants_markers else repeats  # which the gate runs again
+        trials = [*map(self._broken, guesses), self._unbroken] * repeats if found else []
+        results = yield [replace(each, timeout=self._searcher.timeout) for each in trials]
+        size = len(guesses) + 1
+        red = [each for each in results[size - 1 :: size] if each.end is not TrialEnd.PASSED]
+        for search, guess in found.items():
+            again = results[guesses.index(guess) :: size]
+            if red or any(search.assertion.key not in each.failed for each in again):
+                search.found, search.is_unsteady = None, True
+                search.obstacle = _obstacle(red[0]) if red else _UNSTEADY
 
 
 def _obstacle(result: TrialResult) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -12,6 +13,7 @@ from pytest_procsafe._controls.source.assertions import AssertionKey
 
 _INSTALLED = {"site-packages", "dist-packages"}
 _TOPS = (".", "src", "lib")
+_LARGEST_SOURCE = 2**21
 
 
 def is_installed(path: Path) -> bool:
@@ -60,6 +62,23 @@ class Project:
                 return next((place for place in places if place.is_file()), None)
         return None
 
+    def copies_of(self, path: Path) -> list[Path]:
+        """Where a file of the tree is installed."""
+        tops = [self.root / top for top in _TOPS if path.is_relative_to(self.root / top)]
+        sites = [resolved(entry) for entry in sys.path if os.path.basename(entry) in _INSTALLED]
+        places = (site / path.relative_to(top) for site in sites for top in tops)
+        return [*dict.fromkeys(place for place in places if os.path.isfile(place))]
+
+    def module_name(self, path: Path) -> str:
+        """Of a file in the tree, going by the usual layouts."""
+        parts = Path(self.shown(path)).with_suffix("").parts
+        return ".".join(parts[parts[0] in _TOPS :]).removesuffix(".__init__")
+
+    def top_level_names(self) -> list[str]:
+        """Those under which the project's files may be installed."""
+        tops = [self.root / top for top in _TOPS]
+        return [name for top in tops if top.is_dir() for name in os.listdir(top)]
+
     def _is_test_code(self, path: Path) -> bool:
         """Whether a file holds tests, or is there to support them."""
         parts = path.relative_to(self.root).parts if path.is_relative_to(self.root) else ()
@@ -69,6 +88,13 @@ class Project:
 
     def _is_under_test(self, path: Path) -> bool:
         return self.owns(path) and not self.is_test_code(path)
+
+    def is_source(self, path: Path) -> bool:
+        """Whether a file of any language may be a part of the product, as prose is not."""
+        if not path.is_relative_to(self.root) or is_installed(path) or self.is_test_code(path):
+            return False
+        is_prose = path.suffix in (".md", ".rst") or path.is_relative_to(self.root / "docs")
+        return not is_prose and not (path.is_file() and path.stat().st_size > _LARGEST_SOURCE)
 
     def shown(self, path: Path | str) -> str:
         path = Path(path)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Generator, Sequence
 
 import pytest
 
+from pytest_procsafe._controls.sabotages.children import Children
 from pytest_procsafe._controls.sabotages.kinds import Sabotage
 from pytest_procsafe._controls.source.catalog import Catalog
 from pytest_procsafe._controls.trial.effects import Effect, EffectListener
@@ -22,7 +23,8 @@ from pytest_procsafe._controls.trial.trial import (
     TrialSite,
 )
 from pytest_procsafe._core import verdict
-from pytest_procsafe._core.unpatched import os
+from pytest_procsafe._core.test_ids import parse_id
+from pytest_procsafe._core.unpatched import os, subprocess
 from pytest_procsafe._session import private
 from pytest_procsafe._session.report_data import reason_of, verdict_of
 from pytest_procsafe._session.run_state import RunState
@@ -81,8 +83,12 @@ class TrialPlugin:
         sabotage = (
             self._declared[trial.sabotage] if isinstance(trial.sabotage, int) else trial.sabotage
         )
+        children = Children(site.directory, self._catalog.project, site.private)
+        if trial.is_fresh and isinstance(sabotage, Sabotage):
+            with sabotage.spread(children):
+                return self._in_a_new_pytest(self._catalog.tests[trial.test])
         effects = EffectListener(str(site.directory), on_effect) if trial.is_for_search else None
-        test = self._test = SabotagedTest(trial, sabotage, self._catalog, effects)
+        test = self._test = SabotagedTest(trial, sabotage, self._catalog, effects, children)
         if trial.when == "setup":
             _precede(test.item, "setup", test.prepare)
         vars(test.item)["repr_failure"] = lambda *args, **kwargs: "failed"
@@ -90,6 +96,18 @@ class TrialPlugin:
             effects.start(with_attributes=site.confinement is Confinement.LANDLOCK)
         self._config.hook.pytest_runtest_protocol(item=test.item, nextitem=None)
         return test.result(*self._ending(), self._errors)
+
+    def _in_a_new_pytest(self, item: pytest.Item) -> TrialResult:
+        """Without the run's options, which would start another gate."""
+        config, option = self._config, self._config.option
+        argv = [sys.executable, "-Bm", "pytest", f"{item.path}::{parse_id(item.nodeid).name}"]
+        argv += ["-c", str(config.inipath)] if config.inipath else []
+        argv += [f"-p{plugin}" for plugin in option.plugins if not plugin.startswith("no:")]
+        settings = [*(option.override_ini or ()), "addopts="]
+        argv += ["-pno:cacheprovider", *(word for each in settings for word in ("-o", each))]
+        os.environ.pop("PYTEST_ADDOPTS", None)
+        has_passed = subprocess.run(argv, cwd=config.invocation_params.dir).returncode == 0
+        return TrialResult(TrialEnd.PASSED if has_passed else TrialEnd.FAILED)
 
     def _ending(self) -> tuple[TrialEnd, str]:
         for report in self._reports:

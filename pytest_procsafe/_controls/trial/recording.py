@@ -11,11 +11,12 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from types import CodeType, FrameType, FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
+from pytest_procsafe._controls.sabotages.children import Children
 from pytest_procsafe._controls.sabotages.targets import CannotSabotage, Target
 from pytest_procsafe._controls.source.assertions import Assertion, AssertionKey
-from pytest_procsafe._controls.source.project import Project, file_of
+from pytest_procsafe._controls.source.project import file_of, resolved
 from pytest_procsafe._controls.trial.literals import Opaque, capture
 from pytest_procsafe._controls.trial.tracing import TraceListener, Tracer, is_suspending
 
@@ -53,6 +54,12 @@ class RecordedCall:
         return [self, *(self.caller.ancestry if self.caller else ())]
 
 
+class RanLine(NamedTuple):
+    path: Path  # in the tree, also if a copy is installed
+    line: int
+    time: int  # of the last assertion that had passed, or the test's beginning; 0 in setup
+
+
 @dataclass
 class Recording:
     """What a test did with no sabotage, from which the search makes its guesses."""
@@ -61,14 +68,20 @@ class Recording:
     # The times at which each assertion was first reached, and first passed.
     reached: dict[AssertionKey, int] = field(default_factory=dict)
     passed: dict[AssertionKey, int] = field(default_factory=dict)
+    # Of the project's own code, in order, in the test's process and the Python programs below it.
+    lines: list[RanLine] = field(default_factory=list)
+    programs: list[tuple[str, int]] = field(default_factory=list)  # with times as for lines
 
 
 class CallRecorder(TraceListener):
     """Makes a `Recording`. Its clock only counts events, so that every run gives the same one."""
 
-    def __init__(self, project: Project) -> None:
+    def __init__(self, children: Children) -> None:
         self.recording = Recording()
-        self._project = project
+        self._project = children.project
+        self._children = children
+        self._log = children.log_lines()
+        self._stretch = 0
         self._clock = itertools.count(1)
         self._in_setup = True
         self._since: AssertionKey | None = None
@@ -77,6 +90,8 @@ class CallRecorder(TraceListener):
         self._open: dict[FrameType, RecordedCall] = {}
 
     def test_began(self) -> None:
+        if self._in_setup:
+            self._begin_stretch(next(self._clock))
         self._in_setup, self._since = False, None
         self._counts.clear()
         self._counts_since.clear()
@@ -86,13 +101,32 @@ class CallRecorder(TraceListener):
 
     def passed(self, assertion: Assertion) -> None:
         self._since = None if assertion.key in self.recording.passed else assertion.key
-        self.recording.passed.setdefault(assertion.key, next(self._clock))
+        if self._since:
+            self._begin_stretch(next(self._clock))
+            self.recording.passed[assertion.key] = self._stretch
         self._counts_since.clear()
 
+    def _begin_stretch(self, time: int) -> None:
+        self.recording.programs += [(name, self._stretch) for name in self._children.started]
+        self._children.started.clear()
+        self._stretch = time
+        self._log.mark(time)
+
+    def finished(self) -> Recording:
+        self._begin_stretch(next(self._clock))
+        for file, line, time in self._children.logged_lines():
+            if self._project.is_under_test(path := resolved(file)):
+                self.recording.lines.append(
+                    RanLine(self._project.original_of(path) or path, line, time)
+                )
+        return self.recording
+
     def entered(self, frame: FrameType) -> Tracer | None:
-        if (target := self._target_of(frame)) is None:
+        module = str(frame.f_globals.get("__name__"))
+        if module.startswith(_OURS) or not self._project.is_under_test(file_of(frame)):
             return None
-        frame.f_trace_lines = False
+        if (target := self._target_of(frame)) is None:
+            return self._await_end
         self._counts[target] += 1
         self._counts_since[target] += 1
         calls = self.recording.calls
@@ -103,10 +137,8 @@ class CallRecorder(TraceListener):
         return self._await_end
 
     def _target_of(self, frame: FrameType) -> str | None:
-        """The dotted name that reaches this function, if it is the project's and there is one."""
+        """The dotted name that reaches this function, if there is one."""
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
-        if module.startswith(_OURS) or not self._project.is_under_test(file_of(frame)):
-            return None
         if "<" in code.co_qualname:
             # A decorator's wrapper goes by the name of the function that it has closed over.
             enclosed = (frame.f_locals.get(name) for name in code.co_freevars)
@@ -129,7 +161,7 @@ class CallRecorder(TraceListener):
         outer = frame.f_back
         while outer and not outer.f_code.co_name.startswith("pytest_"):
             caller = caller or self._open.get(outer)
-            if self._project.is_test_module(path := file_of(outer)):
+            if self._project.is_test_code(path := file_of(outer)):
                 lines.add((str(path), outer.f_lineno))
             outer = outer.f_back
         names, rest, keywords, values = inspect.getargvalues(frame)
@@ -156,7 +188,9 @@ class CallRecorder(TraceListener):
         )
 
     def _await_end(self, frame: FrameType, event: str, argument: Any) -> Tracer:
-        if (call := self._open.get(frame)) is None:
+        if event == "line":
+            self._log.note(str(file_of(frame)), frame.f_lineno)
+        if event == "line" or (call := self._open.get(frame)) is None:
             return self._await_end
         is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR
         if event == "exception":

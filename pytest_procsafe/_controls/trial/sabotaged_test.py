@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import inspect
-import mmap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 
+from pytest_procsafe._controls.sabotages.children import Children
 from pytest_procsafe._controls.sabotages.kinds import Sabotage
 from pytest_procsafe._controls.sabotages.targets import CannotSabotage
 from pytest_procsafe._controls.source.assertions import Assertion, AssertionKey
@@ -30,6 +30,7 @@ class SabotagedTest(TraceListener):
         sabotage: Sabotage | Callable[..., object] | None,
         catalog: Catalog,
         effects: EffectListener | None,
+        children: Children,
     ) -> None:
         self.trial = trial
         self.item = item = catalog.tests[trial.test]
@@ -41,18 +42,19 @@ class SabotagedTest(TraceListener):
         self._monkeypatch = pytest.MonkeyPatch()  # not the test's: it is undone with the sabotage
         self._undo: ExitStack | None = None
         self._started = False
-        self._used = mmap.mmap(-1, 1)  # shared, since a forked child may be the one to call
+        self._children = children
+        self._is_outside = False
         self._problem = ""
         self._raised: list[BaseException] = []
         # Hypothesis runs the body many times, and each must meet the sabotage alike.
         repeats = hasattr(getattr(item, "obj", None), "hypothesis")
         self._restarts = repeats and bool(trial.after or getattr(sabotage, "call", None))
-        self._recorder = CallRecorder(catalog.project) if trial.is_recorded else None
+        self._recorder = CallRecorder(children) if trial.is_recorded else None
         self._is_for_search = trial.is_for_search
         followed = [a for a in self._assertions if self._is_for_search or a.key == trial.after]
         # A trial that is recorded has no sabotage to start.
         self._listener = self._recorder or self
-        on_error = effects.raised if effects else None
+        on_error = effects.raised if effects and trial.notes_refusals else None
         self._tracer = AssertionTracer(self._body, followed, self._listener, on_error)
         if self._recorder:
             self._tracer.start()  # fixtures call the project too
@@ -66,8 +68,8 @@ class SabotagedTest(TraceListener):
                     with self._blaming_the_sabotage():
                         self._fixtures[name] = self._fixture(name)
         if self.trial.when == "setup":
-            self._tracer.start_on_errors()
             self._start()
+            self._tracer.start_on_errors()
 
     def _fixture(self, name: str) -> object:
         if name == "monkeypatch":
@@ -118,17 +120,15 @@ class SabotagedTest(TraceListener):
         self._started = True
         with self._blaming_the_sabotage():
             if isinstance(self._sabotage, Sabotage):
-                self._undo.enter_context(self._sabotage.applied(self._note_use))
+                self._undo.enter_context(self._sabotage.spread(self._children))
+                self._is_outside = self._sabotage.is_outside(self._project)
                 return
-            self._note_use()
+            self._children.note_use()
             self._undo.callback(self._monkeypatch.undo)
             steps = self._sabotage(**self._fixtures)
             if inspect.isgenerator(steps):
                 next(steps)
                 self._undo.callback(next, steps, None)
-
-    def _note_use(self) -> None:
-        self._used[0] = 1
 
     def _stop(self) -> None:
         undo, self._undo = self._undo, None
@@ -152,14 +152,18 @@ class SabotagedTest(TraceListener):
         self.finish()
         if self._problem:
             return TrialResult(TrialEnd.NOT_RUN, self._problem)
-        result = TrialResult(end, sabotage_started=self._started, sabotage_used=bool(self._used[0]))
+        result = TrialResult(
+            end, sabotage_started=self._started, sabotage_used=self._children.was_used
+        )
+        result.reached_a_program = self._children.was_obeyed
+        result.is_outside = self._is_outside
         accounts = [
             self._credit(leaf, result.failed) for error in errors for leaf in failures.leaves(error)
         ]
         result.account = accounts[0] if accounts else account
         for error in self._raised:
             self._credit(error, result.swallowed)
-        result.recording = self._recorder.recording if self._recorder else None
+        result.recording = self._recorder.finished() if self._recorder else None
         result.swallowed -= result.failed
         return result
 

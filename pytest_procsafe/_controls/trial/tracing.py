@@ -109,7 +109,7 @@ class AssertionTracer:
         by_line = defaultdict(list)
         for assertion in self._in_file.get(path, ()):
             # A comprehension or a lambda within an assertion is only a part of it.
-            if code.co_firstlineno not in assertion.extent:
+            if not (code.co_name.startswith("<") and code.co_firstlineno in assertion.extent):
                 for line in lines.intersection(assertion.extent):
                     by_line[line or 0].append(assertion)
         return (path, code.co_firstlineno, code.co_name) == self._test, dict(by_line)

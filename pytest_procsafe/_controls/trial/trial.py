@@ -54,6 +54,8 @@ class TrialRequest:
     is_for_search: bool = False
     allowed_effects: frozenset[EffectKind] | None = None
     is_recorded: bool = False
+    notes_refusals: bool = False  # of writes, which takes tracing every function
+    is_fresh: bool = False  # all the test's cases, in a new pytest rather than this fork
     takes_turns: bool = False  # it may need a port or a path that another trial would see
 
 
@@ -78,6 +80,8 @@ class TrialResult:
     swallowed: set[AssertionKey] = field(default_factory=set)
     sabotage_started: bool = False
     sabotage_used: bool = False
+    reached_a_program: bool = False  # a Python one, whose effects nobody hears of
+    is_outside: bool = False  # the project: its target is a library's, or the tests' own
     seconds: float = 0.0
     recording: Recording | None = None
     confinement: Confinement = Confinement.NONE

@@ -1,0 +1,128 @@
+"""A trial's reach into the programs that its test starts."""
+
+from __future__ import annotations
+
+import functools
+import marshal
+import pickle
+import subprocess
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from pytest_procsafe._controls.sabotages import startup
+from pytest_procsafe._controls.sabotages.files import read_bytes, write_bytes
+from pytest_procsafe._controls.source.project import Project
+from pytest_procsafe._core.unpatched import os
+
+# Applies a sabotage to a module in another program, given what to call when it has an effect.
+InModule = Callable[[ModuleType, Callable[[], object]], AbstractContextManager[None]]
+
+_PACKAGE = str(Path(__file__).parents[2] / "__init__.py")
+
+
+class Children:
+    """Every trial has one, also with no sabotage, so that its presence can explain no failure."""
+
+    def __init__(self, directory: Path, project: Project, private: Sequence[str]) -> None:
+        """Writes below the `private` directories are thrown away when the trial ends."""
+        self.project = project
+        self.directory = directory / ".procsafe"
+        self.used_flag = self.directory / "used"
+        self.started: dict[str, None] = {}  # the programs' names
+        self._private = private
+        self._orders: list[tuple[str, str, str, bytes]] = []
+        self._stand_ins: dict[str, Path] = {}
+        os.mkdir(self.directory)
+        write_bytes(self.directory / "sitecustomize.py", read_bytes(startup.__file__))
+        os.environ["PYTHONPATH"] = self._ahead_of(os.environ.get("PYTHONPATH"))
+        self._intercept(subprocess.Popen)
+
+    def _ahead_of(self, path: str | None) -> str:
+        ours = str(self.directory)
+        return path if path and ours in path.split(":") else ":".join(filter(None, [ours, path]))
+
+    def _intercept(self, popen: Any) -> None:
+        original = popen.__init__
+
+        @functools.wraps(original)
+        def start(process: object, args: Any, *rest: object, **options: Any) -> None:
+            env = os.environ if options.get("env") is None else options["env"]
+            if isinstance(env, Mapping) and isinstance(env.get("PYTHONPATH"), str):
+                options["env"] = {**env, "PYTHONPATH": self._ahead_of(env["PYTHONPATH"])}
+            first = args[0] if args and isinstance(args, list | tuple) else args
+            with suppress(TypeError):
+                if not options.get("shell"):
+                    name = os.fsdecode(options.get("executable") or first).rpartition("/")[2]
+                    self.started[name] = None
+                    if name in self._stand_ins:
+                        options["executable"] = self._stand_ins[name]
+            original(process, args, *rest, **options)
+
+        popen.__init__ = start
+
+    def note_use(self) -> None:
+        write_bytes(self.used_flag, b"")
+
+    @property
+    def was_used(self) -> bool:
+        """Whether the sabotage has had an effect, in any process."""
+        return os.access(self.used_flag, os.F_OK) or self.was_obeyed
+
+    @property
+    def was_obeyed(self) -> bool:
+        """Whether it has had one in a Python program."""
+        return os.access(self.directory / startup.OBEYED, os.F_OK)
+
+    def is_private(self, path: Path) -> bool:
+        return any(path.is_relative_to(directory) for directory in self._private)
+
+    @contextmanager
+    def ordering(self, file: str, name: str, apply: InModule) -> Iterator[None]:
+        """Python programs that start while this lasts call `apply`, once `file` defines `name`."""
+        before = self._orders
+        with suppress(Exception):  # a value that cannot be pickled stays in this process
+            self._publish([*before, (_PACKAGE, file, name, pickle.dumps(apply))])
+        try:
+            yield
+        finally:
+            self._publish(before)
+
+    def _publish(self, orders: list[tuple[str, str, str, bytes]]) -> None:
+        self._orders = orders
+        write_bytes(self.directory / "draft", marshal.dumps(orders))
+        os.replace(self.directory / "draft", self.directory / startup.ORDERS)
+
+    @contextmanager
+    def standing_in(self, name: str, script: str) -> Iterator[None]:
+        """While this lasts, the shell script runs in place of the program."""
+        programs = self.directory / "bin"
+        with suppress(FileExistsError):
+            os.mkdir(programs)
+        self._stand_ins[name] = programs / name
+        write_bytes(programs / name, os.fsencode(f"#!/bin/sh\n{script}\n"), 0o755)
+        os.environ["PATH"] = f"{programs}:{os.environ.get('PATH', os.defpath)}"
+        try:
+            yield
+        finally:
+            os.replace(self._stand_ins.pop(name), self.directory / "draft")
+            os.environ["PATH"] = os.environ.get("PATH", "").removeprefix(f"{programs}:")
+
+    def log_lines(self) -> startup.LineLog:
+        """Has the Python programs log the project's lines that they run. Gives the log."""
+        write_bytes(self.directory / startup.LINES, b"")
+        watched = (f"{self.project.root}/", *self.project.top_level_names())
+        write_bytes(self.directory / startup.WATCHED, marshal.dumps(watched))
+        return startup.LineLog(str(self.directory))
+
+    def logged_lines(self) -> Iterator[tuple[str, int, int]]:
+        """Each file and line, with the time of the last mark before it."""
+        time = 0
+        for record in read_bytes(self.directory / startup.LINES).split(b"\0")[:-1]:
+            number, _, file = record.partition(b" ")
+            if file:
+                yield os.fsdecode(file), int(number), time
+            else:
+                time = int(number)

@@ -1,0 +1,19 @@
+"""Reads and writes the real files, also while the test has pyfakefs or a mock in place."""
+
+from pathlib import Path
+
+from pytest_procsafe._core.unpatched import os
+from pytest_procsafe._system import linux
+
+
+def read_bytes(path: Path | str) -> bytes:
+    return linux.read_bytes(str(path))
+
+
+def write_bytes(path: Path, content: bytes, mode: int = 0o644) -> None:
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode)
+    try:
+        while content:
+            content = content[os.write(descriptor, content) :]
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,145 @@
+"""Each Python program that a trial starts runs a copy of this, as its `sitecustomize`.
+
+That may be any Python 3, so this keeps to old syntax, and imports little until it is needed.
+"""
+
+import marshal
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import FrameType
+    from typing import Any
+
+# Files beside the copy: what to break, whose lines to log, the log, and that an order had effect.
+ORDERS, WATCHED, LINES, OBEYED = "orders", "watched", "lines", "obeyed"
+
+
+class LineLog:
+    """Notes in a file that all of a trial's processes share which lines run, once for each."""
+
+    def __init__(self, directory: str) -> None:
+        self._path = os.path.join(directory, LINES)
+        self._seen: set[tuple[str, int]] = set()
+        # A test may mock these, and a daemon closes any descriptor that we kept.
+        self._open, self._write, self._close = os.open, os.write, os.close
+
+    def note(self, file: str, line: int) -> None:
+        if (file, line) not in self._seen:
+            self._seen.add((file, line))
+            self._append(str(line).encode() + b" " + os.fsencode(file))
+
+    def mark(self, time: int) -> None:
+        """What is noted from now on runs after this time."""
+        self._seen.clear()
+        self._append(str(time).encode() + b" ")
+
+    def _append(self, record: bytes) -> None:
+        try:
+            descriptor = self._open(self._path, os.O_WRONLY | os.O_APPEND)
+        except OSError:  # this program has become another user, or has no descriptor left
+            return
+        self._write(descriptor, record + b"\0")
+        self._close(descriptor)
+
+
+def _read(directory: str, name: str) -> "Any":
+    try:
+        with open(os.path.join(directory, name), "rb") as file:
+            return marshal.load(file)
+    except FileNotFoundError:
+        return ()
+
+
+def _log_lines(directory: str, watched: "tuple[str, ...]") -> None:
+    import threading
+
+    log = LineLog(directory)
+    files: dict[str, str] = {}
+
+    def on_line(frame: "FrameType", event: str, argument: object) -> "Any":
+        if event == "line":
+            log.note(files[frame.f_code.co_filename], frame.f_lineno)
+        return on_line
+
+    def on_call(frame: "FrameType", event: str, argument: object) -> "Any":
+        name = frame.f_code.co_filename
+        if name not in files:
+            path = "" if name.startswith("<") else os.path.abspath(name)
+            library = path.rpartition("-packages/")[2].partition("/")[0]
+            is_watched = library in watched if library else path.startswith(watched[0])
+            files[name] = path if is_watched else ""
+        return on_line if files[name] else None
+
+    threading.settrace(on_call)
+    sys.settrace(on_call)
+
+
+def _when_defined(file: str, name: str, then: "Callable[[Any], None]") -> None:
+    """Calls `then` with the module when it is imported, or when a main program has `name`."""
+
+    def on_event(frame: "FrameType", event: str, argument: object) -> "Any":
+        module = frame.f_globals.get("__name__")
+        if event == "return" or (module == "__main__" and name in frame.f_globals):
+            frame.f_trace = None
+            sys.settrace(None)
+            if module in sys.modules and name in frame.f_globals:
+                then(sys.modules[module])
+            return None
+        return on_event
+
+    def on_audit(event: str, arguments: "tuple[Any, ...]") -> None:
+        code: Any = arguments[0] if event == "exec" else None
+        if hasattr(code, "co_filename") and os.path.realpath(code.co_filename) == file:
+            sys.settrace(lambda frame, *_: on_event if frame.f_code is code else None)
+
+    for module in list(sys.modules.values()):
+        if file in (module.__name__, os.path.realpath(getattr(module, "__file__", None) or "")):
+            return then(module)
+    sys.addaudithook(on_audit)
+
+
+def _obey(directory: str, package: str, file: str, name: str, pickled: bytes) -> None:
+    def sabotage(module: "Any") -> None:
+        import pickle
+        from importlib import util
+
+        try:
+            if "pytest_procsafe" not in sys.modules:  # this Python need not have it installed
+                spec: Any = util.spec_from_file_location("pytest_procsafe", package)
+                sys.modules[spec.name] = util.module_from_spec(spec)
+                spec.loader.exec_module(sys.modules[spec.name])
+            _applied.append(pickle.loads(pickled)(module, note_use))
+            _applied[-1].__enter__()
+        except Exception:  # then it has no effect, which the trial reports
+            pass
+
+    def note_use() -> None:
+        os.close(os.open(os.path.join(directory, OBEYED), os.O_WRONLY | os.O_CREAT))
+
+    _when_defined(file, name, sabotage)
+
+
+_applied: "list[Any]" = []  # kept, or they would undo themselves
+
+
+def _start() -> None:
+    directory = os.path.dirname(__file__)
+    sys.path[:] = [each for each in sys.path if each != directory]
+    this = sys.modules.pop(__name__)
+    try:
+        __import__(__name__)  # the one that we have hidden
+    except ImportError:
+        sys.modules[__name__] = this
+    if sys.hexversion >= 0x030B0000:
+        for order in _read(directory, ORDERS):
+            _obey(directory, *order)
+        watched = _read(directory, WATCHED)
+        if watched:
+            _log_lines(directory, watched)
+
+
+if __name__ == "sitecustomize":
+    _start()

@@ -1,0 +1,219 @@
+"""Which edits of the real source to try for an assertion: the change undone, and mutants."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pytest_procsafe._controls.proof import Proof
+from pytest_procsafe._controls.sabotages.edits import Edit, Edits, FileEdit
+from pytest_procsafe._controls.search.guess import Guess, Subject
+from pytest_procsafe._controls.search.mutations import Mutation, Mutator, made_to_print
+from pytest_procsafe._controls.search.project_files import (
+    ProjectFile,
+    ProjectFiles,
+    ProjectStatement,
+    parse,
+)
+from pytest_procsafe._controls.source.assertions import AssertionKey
+from pytest_procsafe._controls.source.syntax import names_in
+from pytest_procsafe._controls.trial.trial import When
+
+# What it costs to alter a statement. A changed one that ran just before the assertion is free.
+_UNCHANGED = 2.0
+_AN_ASSERTION_EARLIER = 1.0
+_IN_SETUP = 1.5
+_ON_IMPORT = 1.0
+_NOT_SEEN_TO_RUN = 2.0
+_RAN_FIRST = 1.0  # and less, the later it ran
+_A_WORD_OF_ITS_OWN = -1.5  # that the assertion has too; less, the more statements have it
+_MOST_FOR_WORDS = -2.5
+_ANOTHER_OF_THE_SAME = 0.5
+_MOST_STATEMENTS = 150
+
+
+def whole_change(files: list[ProjectFile], after: AssertionKey | None = None) -> Guess:
+    when: When = "call" if after else "setup"
+    edits = Edits([file.undo for file in files])
+    return Guess(edits, Proof.OLD_SOURCE, "the whole change undone", when, after)
+
+
+class _Place(NamedTuple):
+    """A statement that is worth altering, and when to start."""
+
+    cost: float
+    file: ProjectFile
+    statement: ProjectStatement
+    when: When
+    after: AssertionKey | None
+
+
+class EditGuesser:
+    """Makes the guesses for one assertion, from the lines that a test ran before it passed."""
+
+    def __init__(self, subject: Subject, files: ProjectFiles, changed: list[ProjectFile]) -> None:
+        self._subject = subject
+        self._files = files
+        self._changed = changed
+        recording = subject.recording
+        # Each assertion that passed before this one, by the time at which it did.
+        self._earlier = {t: key for key, t in recording.passed.items() if t < subject.end}
+        # For each line: its last place in the order of running, and the stretches that ran it.
+        self._order: dict[ProjectFile, dict[int, int]] = defaultdict(dict)
+        self._times: dict[tuple[ProjectFile, int], set[int]] = defaultdict(set)
+        lines = [each for each in recording.lines if each.time < subject.end]
+        self._count = len(lines)
+        self._stretches = {each.time for each in lines if each.time in self._earlier}
+        for index, (path, line, time) in enumerate(lines):
+            self._order[files[path]][line] = index
+            self._times[files[path], line].add(time)
+
+    def undoings(self) -> Iterator[Guess]:
+        if not self._changed:
+            return
+        yield whole_change(self._changed)
+        after = self._earlier.get(max(self._earlier, default=0))
+        if after and any(self._has_run(file, file.changed_lines, after) for file in self._changed):
+            yield whole_change(self._changed, after)
+        edited = [file for file in self._changed if file.old]
+        for file in edited:
+            for hunk in file.hunks if len(file.hunks) > 1 else ():
+                near = {hunk.lines.start - 1, *hunk.lines}
+                if self._has_run(file, near) and (not file.is_python or parse(hunk.undo.after)):
+                    yield self._undoing(hunk.undo, f":{hunk.lines.start}")
+        for file in edited if len(self._changed) > 1 else ():
+            if file in self._order or not file.is_python:
+                yield self._undoing(file.undo)
+
+    def _has_run(
+        self, file: ProjectFile, lines: set[int], after: AssertionKey | None = None
+    ) -> bool:
+        if not file.is_python:
+            return self._subject.starts_programs
+        since = self._subject.recording.passed[after] if after else 0
+        return any(time >= since for line in lines for time in self._times.get((file, line), ()))
+
+    def _undoing(self, edit: FileEdit, line: str = "") -> Guess:
+        place = self._files.project.shown(edit.path) + line
+        return Guess(Edits([edit]), Proof.OLD_SOURCE, f"the change to {place} undone", "setup")
+
+    def mutants(self) -> Iterator[Guess]:
+        priced: list[tuple[float, Mutation, ProjectFile, _Place | None]] = []
+        places = sorted(self._places(), key=lambda place: place.cost)[:_MOST_STATEMENTS]
+        simple = [place for place in places if not hasattr(place.statement.node, "body")]
+        for place in simple[:1] if self._subject.expects_silence else ():
+            noises = made_to_print(place.statement.node, place.file.lines)
+            priced += ((place.cost + each.cost, each, place.file, place) for each in noises)
+        for place in places:
+            file = place.file
+            mutator = Mutator(file.lines, self._order.get(file, ()), self._subject.texts)
+            for index, mutation in enumerate(mutator.mutations(place.statement.node)):
+                cost = place.cost + mutation.cost + _ANOTHER_OF_THE_SAME * index
+                priced.append((cost, mutation, file, place))
+        for file in self._changed if self._subject.starts_programs else ():
+            priced += ((each.cost, each, file, None) for each in self._of_script(file))
+        for _, mutation, file, where in sorted(priced, key=lambda each: each[0]):
+            if edit := file.with_line(mutation.line, mutation.text):
+                yield self._mutant(file, mutation, edit, where)
+
+    def _of_script(self, file: ProjectFile) -> Iterator[Mutation]:
+        """In another language than Python, all that we know to do is to drop a line."""
+        lines = dict(enumerate(file.lines, 1)) if file.is_script and not file.is_python else {}
+        for number in sorted(file.changed_lines & lines.keys()):
+            if (text := lines[number].strip()) and not text.startswith(b"#"):
+                shared = _words(text.decode()) & _words(*self._subject.texts)
+                yield Mutation(_NOT_SEEN_TO_RUN + _A_WORD_OF_ITS_OWN * len(shared), number, b"\n")
+
+    def _places(self) -> list[_Place]:
+        used = {
+            name
+            for file, lines in self._order.items()
+            for statement in file.statements
+            if not statement.runs_on_import and not lines.keys().isdisjoint(statement.lines)
+            for name in re.findall(r"\w+", _text_of(file, statement))
+        }
+        places = [
+            place
+            for file in dict.fromkeys([*self._changed, *self._order])
+            for statement in file.statements
+            if (place := self._place(file, statement, used))
+        ]
+        wanted = _words(*self._subject.names, *self._subject.texts)
+        shared = [
+            wanted & _words(_text_of(file, statement), *(h.name for h in statement.holders[-1:]))
+            for _, file, statement, *_ in places
+        ]
+        spread = Counter(word for words in shared for word in words)
+        bonuses = (sum(_A_WORD_OF_ITS_OWN / spread[w] ** 0.5 for w in sorted(s)) for s in shared)
+        return [
+            place._replace(cost=place.cost + max(bonus, _MOST_FOR_WORDS))
+            for place, bonus in zip(places, bonuses, strict=True)
+        ]
+
+    def _place(
+        self, file: ProjectFile, statement: ProjectStatement, used: set[str]
+    ) -> _Place | None:
+        is_changed = not file.changed_lines.isdisjoint(statement.lines)
+        cost = 0 if is_changed else _UNCHANGED
+        times = {time for line in statement.lines for time in self._times.get((file, line), ())}
+        node = statement.node
+        if statement.runs_on_import and isinstance(node, ast.Assign | ast.AnnAssign):
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            if names_in(*targets) & used or (is_changed and file in self._order):
+                return _Place(cost + _ON_IMPORT, file, statement, "setup", None)
+        if not times:
+            # A program that was given an environment of its own has logged nothing.
+            may_run = self._subject.starts_programs and file not in self._order
+            is_tried = is_changed and may_run
+            return _Place(_NOT_SEEN_TO_RUN, file, statement, "setup", None) if is_tried else None
+        last = max(times)
+        cost += _AN_ASSERTION_EARLIER * min(2, sum(time > last for time in self._stretches))
+        index = max(self._order[file].get(line, 0) for line in statement.lines)
+        cost += _RAN_FIRST * (1 - index / self._count) + _ON_IMPORT * statement.runs_on_import
+        if not last:
+            return _Place(cost + _IN_SETUP, file, statement, "setup", None)
+        # If it ran for the earlier assertions too, they are spared.
+        after = self._earlier.get(last) if times - {0, last} else None
+        is_fair = after and self._subject.may_start_after(after)
+        return _Place(cost, file, statement, "call", after if is_fair else None)
+
+    def _mutant(
+        self, file: ProjectFile, mutation: Mutation, edit: FileEdit, place: _Place | None
+    ) -> Guess:
+        project, number = self._files.project, mutation.line
+        old, new = (
+            line.decode(errors="replace") for line in (file.lines[number - 1], mutation.text)
+        )
+        shown = project.shown(file.path)
+        account = f"{shown}:{number}\n- {old.strip()}\n+ {new.strip()}".rstrip()
+        holders = [holder.name for holder in place.statement.holders] if place else []
+        return Guess(
+            Edits([edit]),
+            Proof.MUTANT,
+            account,
+            place.when if place else "setup",
+            place.after if place else None,
+            target=".".join([project.module_name(file.path), *holders]),
+            code=repr(_as_marker(shown, file, number, new)),
+        )
+
+
+def _as_marker(shown: str, file: ProjectFile, number: int, new: str) -> Edit:
+    """With as many of the lines above as it takes to name the one place."""
+    whole, start = b"".join(file.lines), number - 1
+    while start and whole.count(b"".join(file.lines[start:number]).strip()) > 1:
+        start -= 1
+    above = b"".join(file.lines[start : number - 1]).decode()
+    old = above + file.lines[number - 1].decode()
+    return Edit(shown, *(text.replace("\r\n", "\n").strip() for text in (old, above + new)))
+
+
+def _text_of(file: ProjectFile, statement: ProjectStatement) -> str:
+    return b"".join(file.lines[statement.lines.start - 1 : statement.lines.stop - 1]).decode()
+
+
+def _words(*texts: str) -> set[str]:
+    return {word.lower() for text in texts for word in re.findall(r"[A-Za-z][a-z]{2,}", text)}
