@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from signal import SIGTERM
 from typing import NoReturn
 
 from pytest_procsafe._core.unpatched import os, select, time
-from pytest_procsafe._core.verdict import fail
+from pytest_procsafe._core.verdict import CouldNotGrade, fail
 from pytest_procsafe._procs import readiness
 from pytest_procsafe._procs.arguments import Arguments, Regex
 from pytest_procsafe._procs.output.search import Search
@@ -154,10 +154,10 @@ class Child:
 
     def close_stdin(self) -> None:
         """The end of its input. On a terminal, that is Ctrl-D."""
-        if self._supervisor.command.tty:
-            self.send("\x04")
-        else:
+        if not self._supervisor.command.tty:
             self._supervisor.job.close_keyboard()
+        elif not self._supervisor.leader().has_ended():
+            self.send("\x04\x04")  # in mid-line, the first only hands the line over
 
     # Signalling and ending
 
@@ -207,7 +207,7 @@ class Child:
         check.integer("returncode", returncode, range(-128, 256), "an exit status, or -signal")
         job = supervisor.job
         try:
-            if supervisor.leader().has_ended() and not supervisor.has_been_signalled:
+            if supervisor.leader().has_ended() and not supervisor.was_told_to_end(number):
                 self._fail_for_its_end("before assert_stops() signalled it")
             deadline = time.monotonic() + seconds
             self.signal(number)
@@ -241,7 +241,8 @@ class Child:
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException:
-            self._start_again()
+            with suppress(CouldNotGrade):  # it is on record, and must not hide the block's error
+                self._start_again()
             raise
         self._start_again()
 

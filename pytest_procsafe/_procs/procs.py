@@ -54,7 +54,8 @@ class Procs:
 
             self._plugin = reporting.ChildrenPlugin.of_this_session()
         keeper = channel.nearest()
-        will = self._plugin.will if self._plugin else None if keeper else will_of_this_process()
+        is_looked_after = keeper or (self._plugin and self._plugin.is_in_a_trial)
+        will = None if is_looked_after else will_of_this_process()
         self._place = Workplace(self._tracker, keeper, Reader(), will)
         self._children: list[Supervisor] = []
         self._bystander_checks: list[Callable[[], None]] = []
@@ -69,6 +70,8 @@ class Procs:
         if in_flight is not None and not isinstance(in_flight, CouldNotGrade):
             for failure in self._take_failures():  # its likely cause, which must not replace it
                 in_flight.add_note(failure)
+                if self._plugin:  # the exception may yet be caught, or be a skip
+                    self._plugin.unreported.append(failure)
         try:
             self.close()
         except CouldNotGrade:  # it is on record, and must not hide the block's own error
@@ -229,9 +232,6 @@ class Procs:
             self._finish(transcript)
             raise
         self._children.append(child)
-        Supervisor.everyone.add(child)
-        if self._plugin:
-            self._plugin.watch(child)
         return child
 
     def _new_transcript(self, label: Label, streams: int) -> Transcript:

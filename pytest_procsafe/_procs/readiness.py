@@ -177,20 +177,32 @@ class _Url(Sign):
     def __init__(self, url: str, port: Port, timeout: float) -> None:
         self._url = url
         self._port = port
+        self._takes_any_port = not port.number and "{port}" in urlsplit(url).netloc
         self._began = time.monotonic()
         self._deadline = self._began + timeout
 
     def missing(self, job: Job) -> str | None:
         from pytest_procsafe._procs import health
 
-        url = self._url.replace("{port}", str(self._port.number))
-        if not self._port.holder:
-            return f"{url} was not asked"
+        port = self._port
+        if not port.holder:
+            return f"{self._at(port.number)} was not asked"
         # Ever more patient: a first request may be lost, and a slow answer must get its chance.
         now = time.monotonic()
         seconds = max(min(max(now - self._began, 2), self._deadline - now), _LONGEST_PAUSE)
-        why = health.why_not_healthy(url, [*listeners_in(job)[0]], seconds)
-        return why and f"{url} {why}"
+        found = listeners_in(job)[0]
+        # A server may open a port for its peers or its metrics first.
+        holders = {each.port: holder for each, holder in found.items() if self._takes_any_port}
+        reasons = []
+        for number, holder in sorted((holders or {port.number: port.holder}).items()):
+            if not (why := health.why_not_healthy(self._at(number), [*found], seconds)):
+                port.number, port.holder = number, holder
+                return None
+            reasons.append(f"{self._at(number)} {why}")
+        return "; ".join(reasons)
+
+    def _at(self, port: int) -> str:
+        return self._url.replace("{port}", str(port))
 
 
 class _File(Sign):

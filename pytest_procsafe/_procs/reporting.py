@@ -13,7 +13,7 @@ from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._procs import CHILDREN_PLUGIN, EVIDENCE_PLUGIN, uncaptured
 from pytest_procsafe._procs.launch.stranded import will_of_this_process
 from pytest_procsafe._procs.output.transcript import Label, Log, Transcript
-from pytest_procsafe._procs.supervisor import Supervisor
+from pytest_procsafe._procs.supervisor import Supervisor, supervisors
 from pytest_procsafe._session.report_data import add_remark, data_of, set_failed, verdict_of
 from pytest_procsafe._session.run_state import RUN, Role, RunState
 
@@ -28,15 +28,16 @@ class ChildrenPlugin:
 
     def __init__(self, run: RunState) -> None:
         self._run = run
-        self._open: dict[Transcript, Supervisor | None] = {}
+        self.is_in_a_trial = run.role is Role.TRIAL
+        self.unreported: list[str] = []  # deaths that are only a note on an exception so far
+        self._open: dict[Transcript, None] = {}
         self._finished: deque[Transcript] = deque(maxlen=_MOST_FINISHED)  # during this test
-        self._dead: dict[Supervisor, tuple[int, str]] = {}  # its last pid, and what to say
         self._has_failed = False
         self._echo_to: int | None = None
         with uncaptured(run.config):
-            self.will = None if run.role is Role.TRIAL else will_of_this_process()
+            self._will = will_of_this_process() if run.role in (Role.MAIN, Role.WORKER) else None
             capture = getattr(run.config.known_args_namespace, "capture", "no")
-            if capture == "no" and run.role is not Role.TRIAL:
+            if capture == "no" and not self.is_in_a_trial:
                 with suppress(OSError):
                     # xdist sends a worker's stdout nowhere.
                     self._echo_to = os.dup(2 if run.role is Role.WORKER else 1)
@@ -56,18 +57,13 @@ class ChildrenPlugin:
         return found
 
     def new_transcript(self, label: Label, streams: int) -> Transcript:
-        is_ours = os.getpid() == self._run.pid
-        transcript = Transcript(label, streams, self._echo_to, self.will if is_ours else None)
+        transcript = Transcript(label, streams, self._echo_to, self._will)
         self._open[transcript] = None
         return transcript
 
-    def watch(self, child: Supervisor) -> None:
-        self._open[child.transcript] = child
-
     def finish(self, transcript: Transcript) -> None:
         transcript.close()
-        if child := self._open.pop(transcript):
-            self._dead.pop(child, None)
+        del self._open[transcript]
         if transcript.pid:
             self._finished.append(transcript)
 
@@ -79,7 +75,7 @@ class ChildrenPlugin:
         return [*filter(lambda each: each.pid, [*self._open]), *self._finished]
 
     def _children(self) -> list[Supervisor]:
-        return [each for each in [*self._open.values()] if each and each.is_ours]
+        return [each for each in supervisors() if each.transcript in self._open]
 
     def pytest_runtest_logstart(self) -> None:
         self._finished.clear()
@@ -90,6 +86,8 @@ class ChildrenPlugin:
     def pytest_procsafe_report_ready(self, report: pytest.TestReport) -> None:
         if report.failed:
             self._wait_for_last_words()
+        if report.failed or hasattr(report, "wasxfail"):
+            self.unreported.clear()
         if report.when == "teardown":
             self._fail_for_deaths(report)
         elif report.failed or hasattr(report, "wasxfail"):
@@ -114,12 +112,12 @@ class ChildrenPlugin:
     def _take_failures(self, child: Supervisor, report: pytest.TestReport) -> list[str]:
         if (failures := child.take_failures()) and not child.job.is_over:
             news = f"{child.transcript.label} {child.ending()} during {report.nodeid}"
-            self._dead[child] = child.job.leader.process.pid, printable(news)
+            child.obituary = child.obituary or printable(news)
         return failures
 
     def _fail_for_deaths(self, report: pytest.TestReport) -> None:
         """Of wider fixtures' children. The test's own have been judged as their `Procs` closed."""
-        failures = []
+        failures, self.unreported = self.unreported, []
         for child in self._children():
             failures += self._take_failures(child, report)
             child.outlived_a_test()
@@ -135,14 +133,8 @@ class ChildrenPlugin:
         """A death is the likely cause of a failure, and is then no second one."""
         lines = []
         for child in self._children():
-            pid, news = self._dead.get(child, (0, ""))
-            if pid == child.job.leader.process.pid:
-                lines.append(news)
-            elif child.lost_to:
-                lines.append(
-                    f"{child.transcript.label} was ended by `{child.lost_to}`, and run() stopped "
-                    "its successor. To restart a child, call child.restart()."
-                )
+            if child.obituary:
+                lines.append(child.obituary)
             lines += child.failures()
             if verdict_of(report) is not Verdict.COULD_NOT_GRADE:
                 self._take_failures(child, report)

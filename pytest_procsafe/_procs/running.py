@@ -16,6 +16,9 @@ from pytest_procsafe._tracking.owners import Member
 
 __tracebackhide__ = True
 
+_STOPPED = "run() has stopped what was left"
+_RESTART = "To restart a child, call child.restart()."
+
 
 class Leaked(NamedTuple):
     """A process that outlived its command. It has been stopped."""
@@ -77,6 +80,7 @@ def run(
     else:
         verdict = Verdict.PASS if returncode == 0 and not timed_out else Verdict.COULD_NOT_GRADE
     stdout, stderr = (each.text() for each in job.outputs)
+    transcript.shorten()
     leaked = [Leaked(each.pid, each.command, (each.pid, each.start)) for each in left]
     return Result(returncode, stdout, stderr, timed_out, leaked, verdict, ending, transcript)
 
@@ -86,9 +90,9 @@ def _advice(left: list[Member], transcript: Transcript) -> str:
     programs = {member.process.name for member in left}
     for child in supervisors():
         if not child.job.is_over and child.leader().has_ended() and child.program in programs:
-            child.lost_to = transcript.label.command()
-            return (
-                f"run() has stopped what was left, which seems to be a new {child.transcript.label}"
-                ". To restart a child, call child.restart()."
+            child.obituary = (
+                f"{child.transcript.label} was ended by `{transcript.label.command()}`, and run() "
+                f"stopped its successor. {_RESTART}"
             )
-    return "run() has stopped what was left. To keep a daemon, use spawn(daemonizes=True)."
+            return f"{_STOPPED}, which seems to be a new {child.transcript.label}. {_RESTART}"
+    return f"{_STOPPED}. To keep a daemon, use spawn(daemonizes=True)."

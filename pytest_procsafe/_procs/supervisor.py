@@ -1,8 +1,7 @@
 """Keeps one child: starts it, stops it, and knows whether the test has noticed how it ended."""
 
-from contextlib import ExitStack, suppress
-from typing import ClassVar, NoReturn
-from weakref import WeakSet
+from contextlib import ExitStack
+from typing import NoReturn
 
 from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._core.verdict import could_not_grade
@@ -27,12 +26,12 @@ _BUFFERING = (
     "or PYTHONUNBUFFERED=1 for Python."
 )
 
+# Of every open `Procs`, oldest first: one test's checks may speak of a wider fixture's child.
+_open: dict["Supervisor", None] = {}
+
 
 class Supervisor:
     """The side of a child that only `Procs` and the reports see. The test has a `Child`."""
-
-    # Those of every open `Procs`: one test's checks may speak of a wider fixture's child.
-    everyone: ClassVar[WeakSet["Supervisor"]] = WeakSet()
 
     job: Job
 
@@ -49,8 +48,8 @@ class Supervisor:
         self.port: int | None = None
         self.program = ""
         self.born = place.tracker.latest_mark
+        self.obituary: str | None = None  # for later failures to mention, until it is restarted
         self._is_closed = False
-        self.lost_to: str | None = None  # a command that ended it, and started a successor
         self._place = place
         self._signs = signs
         self._terms = terms
@@ -94,8 +93,9 @@ class Supervisor:
         self.port = wait.port.number if wait.port else None
         leader = self.job.leader.process
         self.program = (tree.look(leader.pid) or leader).name  # it has changed with each exec
-        self.lost_to, self._signals_sent, self._is_accounted_for = None, set(), False
+        self.obituary, self._signals_sent, self._is_accounted_for = None, set(), False
         self._may_fork_again = signs.daemonizes and signs.has_no_sign
+        _open[self] = None
 
     def leader(self) -> Leader:
         """Of a daemon that gives no sign of being ready, a clean exit may be one more fork."""
@@ -120,7 +120,7 @@ class Supervisor:
 
     def close(self) -> None:
         self._is_closed = True
-        Supervisor.everyone.discard(self)
+        del _open[self]
 
     # How it ended
 
@@ -137,9 +137,9 @@ class Supervisor:
     def was_signalled(self, number: int) -> None:
         self._signals_sent.add(number)
 
-    @property
-    def has_been_signalled(self) -> bool:
-        return bool(self._signals_sent)
+    def was_told_to_end(self, number: int) -> bool:
+        """By this signal, or by any that means so."""
+        return not self._signals_sent.isdisjoint({number, self._terms.signal, *_ASK_TO_END})
 
     def outlived_a_test(self) -> None:
         """A signal to reload is no excuse for dying in a later test."""
@@ -196,6 +196,4 @@ class Supervisor:
 
 def supervisors() -> list[Supervisor]:
     """Those of this process whose `Procs` is open."""
-    while True:
-        with suppress(RuntimeError):  # another thread has added one meanwhile
-            return [each for each in Supervisor.everyone if each.is_ours]
+    return [each for each in [*_open] if each.is_ours]

@@ -118,6 +118,18 @@ class EvidencePlugin:
         leads_there = f"{self._state.settings.artifacts}/".startswith(f"{less_uid}/")
         return True if leads_there and not os.access(collection_path, os.R_OK) else None
 
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        """Opens the will's descriptors now, or the first test to need them would seem to leak."""
+        if session.config.option.collectonly or sys.platform == "win32":
+            return
+        has_procs = any("procs" in getattr(item, "fixturenames", ()) for item in session.items)
+        if has_procs or "pytest_procsafe._procs.procs" in sys.modules:
+            from pytest_procsafe._procs.reporting import ChildrenPlugin
+
+            ChildrenPlugin.of_this_session()
+        elif "pytest_procsafe._scratch.scratch" in sys.modules:
+            self.provide_for_death()
+
     def pytest_procsafe_report_ready(self, report: pytest.TestReport) -> None:
         if report.failed:
             self._note_failure(report)

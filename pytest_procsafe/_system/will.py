@@ -5,11 +5,11 @@ only if the will is not empty by then. So we need no signal handler, which a tes
 would not run while the interpreter is stuck in C, and which KILL would pass by.
 """
 
-import pickle
 import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
+from pickle import dumps, loads  # by name, out of reach of a test's mocks
 from typing import ClassVar, NamedTuple, Self
 
 from pytest_procsafe._core import redact
@@ -118,7 +118,7 @@ class Will:
                     self._write(0, _secrets())
 
     def _write(self, slot: int, entry: object) -> None:
-        data = pickle.dumps(entry)
+        data = dumps(entry)
         data = data if len(data) <= _SLOT - _LENGTH_BYTES else b""
         with suppress(OSError):
             os.pwrite(self._file, len(data).to_bytes(_LENGTH_BYTES) + data, slot * _SLOT)
@@ -143,7 +143,7 @@ def carry_out() -> None:
     for start in range(0, os.fstat(1).st_size, _SLOT):
         length = int.from_bytes(os.pread(1, _LENGTH_BYTES, start))
         with suppress(Exception):  # it was too big, or the writer died in the middle of it
-            entries.append(pickle.loads(os.pread(1, length, start + _LENGTH_BYTES)))
+            entries.append(loads(os.pread(1, length, start + _LENGTH_BYTES)))
     for secrets in (each for each in entries if isinstance(each, Secrets)):
         redact.kept_secrets.update(secrets.values)
     duties = [each for each in entries if isinstance(each, Duty)]

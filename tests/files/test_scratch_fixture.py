@@ -195,6 +195,17 @@ def test_a_controls_trial_keeps_nothing(suite, root):
 
 def test_windows_gets_could_not_grade_and_no_crash(suite):
     suite.write(
+        "conftest.py",
+        """
+        import pytest, unittest.mock
+
+        @pytest.hookimpl(wrapper=True)
+        def pytest_collection_finish():
+            with unittest.mock.patch("sys.platform", "win32"):
+                return (yield)
+        """,
+    )
+    suite.write(
         "test_a.py",
         """
         import sys, pytest

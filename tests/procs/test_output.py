@@ -2,6 +2,7 @@ import re
 import signal
 import sys
 import tracemalloc
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given
@@ -99,3 +100,27 @@ def test_ctrl_c_and_ctrl_d_on_a_terminal(procs):
     interrupted.send("\x03")
     ended.close_stdin()
     assert (interrupted.wait(), ended.wait()) == (-signal.SIGINT, 0)
+
+
+def test_the_input_of_a_terminal_can_end_in_mid_line_and_after_the_child(procs):
+    child = procs.spawn(["wc", "-c"], tty=True)
+    child.send("abc")
+    child.close_stdin()
+    child.assert_output("^abc *3$", within=20)
+    assert child.wait() == 0
+    child.close_stdin()
+
+
+def test_a_mock_of_pickle_sees_nothing_of_ours(procs):
+    with patch("pickle.dumps") as dumps:
+        assert procs.run(["echo", "x"]).stdout == "x\n"
+    dumps.assert_not_called()
+
+
+def test_the_output_of_a_command_goes_with_its_result(procs):
+    tracemalloc.start()
+    try:
+        procs.run(["head", "-c", "8000000", "/dev/zero"]).assert_passed()
+        assert tracemalloc.get_traced_memory()[0] < 2_000_000
+    finally:
+        tracemalloc.stop()

@@ -107,13 +107,13 @@ def test_a_root_with_few_capabilities_and_another_users_server(suite):
     suite.write(
         "test_it.py",
         """
-        import test_procs_calls
+        import os, test_procs_calls
 
         def test_ready_but_not_ours_to_stop(procs):
             port = test_procs_calls.free_port()
             argv = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
             server = procs.spawn(argv, cwd="/", user="nobody", ready_port=port)
-            print("it was ready")
+            os.write(1, b"it was ready\\n")  # in one piece, between the lines of the server
             server.stop()
         """,
     )

@@ -175,3 +175,17 @@ def test_two_runs_of_workers_with_different_temporary_directories_share_no_port(
         assert (suite.finish(first).code, second.code) == (0, 0)
     ports = [port for each in suite.path.glob("*.ports") for port in each.read_text().split()]
     assert len(set(ports)) == len(ports) == 1000
+
+
+def test_a_url_with_any_port_finds_the_one_that_answers(procs):
+    other = "import socket, threading; other = socket.create_server(('127.0.0.1', 0))\n"
+    other += "other.accept()[0].close()\n"  # so it has been asked, and is still the only one
+    other += "threading.Thread(target=lambda: [other.accept() and 0 for _ in range(9999)]).start()"
+    child = procs.spawn(
+        python(other + SERVER, "127.0.0.1", 0, 200),
+        ready_url="http://127.0.0.1:{port}/",
+        timeout=10,
+    )
+    with socket.create_connection(("127.0.0.1", child.port)) as client:
+        client.sendall(b"mine\n")
+        child.assert_output("^mine")

@@ -93,6 +93,21 @@ def test_without_capture_each_line_is_shown_under_its_childs_name(suite, options
     assert "web | started\nweb | LIVE\nprintf | unfinished token=***\n" in result.output
 
 
+def test_without_capture_a_secret_that_comes_line_by_line_is_hidden(suite):
+    tests = """
+    from pytest_procsafe import keep_secret
+
+    def test_it(web):
+        keep_secret("CANARY ONE\\nCANARY TWO")
+        key = ["-----begin private key-----", "canary3", "canary4", "-----end private key-----"]
+        for line in ["canary one", "canary two", *key, ".the end"]:
+            say(web, line)
+    """
+    output = run(suite, tests, "-s").output
+    assert "CANARY" not in output
+    assert output.count("BEGIN PRIVATE KEY") == output.count(".THE END\n") == 1
+
+
 @pytest.mark.parametrize("options", [(), ONE_WORKER], ids=["serial", "xdist"])
 def test_a_wide_child_fails_the_test_during_which_it_died(suite, options):
     tests = """
@@ -157,6 +172,77 @@ def test_a_death_explains_a_failure_and_is_no_second_one(suite):
         "test_ungraded",
     ]
     assert failure(result, "test_fails").count("was killed by SIGSEGV") == 1
+
+
+def test_a_death_is_not_lost_with_an_exception_that_fails_nothing(suite):
+    tests = """
+    def test_caught():
+        with pytest.raises(OSError), Procs() as procs:
+            die(start(procs, "db"), "kill -SEGV $$")
+            raise ConnectionError
+
+    def test_skips():
+        with Procs() as procs:
+            die(start(procs, "db"), "kill -SEGV $$")
+            pytest.skip("no database")
+
+    def test_fails():
+        with Procs() as procs:
+            die(start(procs, "db"), "kill -SEGV $$")
+            raise ConnectionError
+
+    def test_later(): pass
+    """
+    result = run(suite, tests)
+    assert [name for name, verdict in result.verdicts.items() if verdict != "fail"] == [
+        "test_later"
+    ]
+    for name in ("test_caught", "test_skips", "test_fails"):
+        assert "was killed by SIGSEGV" in failure(result, name)
+    assert result.junit_results("test_fails") == ["failure"]
+
+
+@pytest.mark.parametrize("guard", [True, False], ids=["guard", "no guard"])
+@pytest.mark.parametrize(
+    "test",
+    [
+        "def test_it(procs): procs.run(['true'])",
+        "from pytest_procsafe import owned_scratch\ndef test_it():\n    with owned_scratch(): pass",
+        "from pytest_procsafe import Procs\ndef test_it(): Procs().close()",
+    ],
+    ids=["procs", "owned_scratch", "Procs"],
+)
+def test_the_first_test_to_use_us_leaves_no_descriptor_open(suite, test, guard):
+    counting = """
+    import os, pytest
+
+    @pytest.fixture(autouse=True)
+    def counts():
+        before = os.listdir("/proc/self/fd")
+        yield
+        assert os.listdir("/proc/self/fd") == before
+    """
+    suite.write("conftest.py", counting)
+    suite.write("test_it.py", test)
+    assert suite.pytest("-s", guard=guard).verdicts == {"test_it": "pass"}
+
+
+def test_a_fork_that_is_killed_leaves_none_of_its_own_children(suite):
+    tests = """
+    def test_it(web, procs):
+        if (fork := os.fork()) == 0:
+            try:
+                with open("pid", "w") as file:
+                    print(Procs().spawn(["sleep", "300"]).pid, file=file)
+            finally:
+                os.kill(os.getpid(), signal.SIGKILL)
+        os.waitpid(fork, 0)
+        procs.assert_gone(int(open("pid").read()), within=20)
+    """
+    result = run(suite, tests, guard=False)
+    for survivor in suite.survivors():
+        survivor.kill()
+    assert result.verdicts == {"test_it": "pass"}
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from unittest.mock import create_autospec
 import pytest
 from suites import PROCSAFE, as_pid_1, wait_for
 
-from pytest_procsafe import Procs, Verdict, owned_scratch
+from pytest_procsafe import Procs, Verdict, expect_could_not_grade, owned_scratch
 from pytest_procsafe._tracking.tracker import Tracker
 
 NAP = ["sleep", "300"]
@@ -156,13 +156,6 @@ def test_a_user_gets_their_own_home_and_can_write_to_their_scratch(procs):
     assert chosen.split() == ["/a"]
 
 
-def test_a_death_is_noted_on_the_blocks_own_error():
-    with pytest.raises(ConnectionError) as error, Procs() as procs:  # noqa: PT012
-        os.waitid(os.P_PID, procs.spawn(sh("exit 3")).pid, os.WEXITED | os.WNOWAIT)
-        raise ConnectionError
-    assert "exited with status 3" in error.value.__notes__[0]
-
-
 DAEMONS = """
     import signal, sys
     from pytest_procsafe import CouldNotGrade, Procs
@@ -247,3 +240,20 @@ def test_a_signal_that_ends_the_run_ends_its_children(suite, way, number):
         assert suite.finish(run).code == -number
     wait_for(lambda: not suite.survivors())
     assert (suite.path / "asked").exists()
+
+
+def test_to_end_on_a_signal_to_reload_is_no_graceful_stop(procs):
+    script = "trap exit HUP; echo up; while :; do sleep 0.01; done"
+    child = procs.spawn(["sh", "-c", script], ready_output="up")
+    child.signal(signal.SIGHUP)
+    child.wait()
+    with pytest.raises(AssertionError, match=r"before assert_stops\(\) signalled it"):
+        child.assert_stops()
+    child.assert_stops(signal.SIGHUP)
+
+
+def test_a_failure_while_it_is_stopped_is_not_hidden_by_one_to_start_it_again(procs, scratch):
+    child = procs.spawn(["sh", "-c", "mkdir once && echo up"], cwd=scratch, ready_output="^up")
+    with expect_could_not_grade(), pytest.raises(KeyError) as raised, child.stopped():
+        raise KeyError
+    assert raised.type is KeyError

@@ -43,7 +43,7 @@ class Command(NamedTuple):
         user: str | int | None,
         group: str | int | None,
     ) -> "Command":
-        command = cls(
+        return cls(
             check.argv(argv),
             None if cwd is None else check.text("cwd", cwd),
             os.environ.copy() if env is None else check.environment(env),
@@ -51,10 +51,11 @@ class Command(NamedTuple):
             check.account("user", user),
             check.account("group", group),
         )
-        # Now, for the test may put our environment back long before its output is shown.
-        for secret in redact.secrets_of(command.argv, None if env is None else command.env):
+
+    def keep_its_secrets(self) -> None:
+        """The test may put our environment back long before the command's output is shown."""
+        for secret in redact.secrets_of(self.argv, None if self.inherits_env else self.env):
             keep_secret(secret)
-        return command
 
     def from_here(self) -> "Command":
         """For a later start, by which time the test may have changed directory."""

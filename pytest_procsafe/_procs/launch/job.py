@@ -68,6 +68,7 @@ class Job:
                 output.detach()
             if not isinstance(error, OSError | KeyError):
                 raise
+            command.keep_its_secrets()
             could_not_grade(f"cannot start {transcript.label.command()}: {error}")
         # Only an ignored SIGCHLD lets a child vanish before we have reaped it.
         process = tree.look(popen.pid) or Process(popen.pid, 0, 0, 0, "", "", False)
@@ -75,6 +76,7 @@ class Job:
         transcript.pid = transcript.pid or process.pid
         self.launcher = Leader(tracker, place.keeper, process, popen)
         self._lead_by(self.launcher)
+        command.keep_its_secrets()  # while it starts up, and before any of its output is read
 
     def _lead_by(self, leader: Leader) -> None:
         self.leader = leader

@@ -132,6 +132,10 @@ class Output:
             gap = f"\n[procsafe left out {self._dropped:,} bytes here]\n".encode()
             return gap.join(self._kept_from(0)).decode(errors="replace")
 
+    def keep_only_last(self, most_bytes: int) -> None:
+        if self.size > most_bytes:
+            self._head, self._tail = bytearray(), bytearray(self.last(most_bytes)[0])
+
     def last(self, most_bytes: int) -> tuple[bytes, int]:
         """The last bytes, and the position at which they end."""
         self.drain()

@@ -6,6 +6,7 @@ Half a line might hold half a secret, which nothing would recognise.
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import takewhile
 from typing import NamedTuple
 
 from pytest_procsafe._core import redact
@@ -14,6 +15,7 @@ from pytest_procsafe._procs.output.stream import Follower, Output
 from pytest_procsafe._system.will import Will
 
 _LONGEST_COMMAND = 300
+_SHORTEST_PART = 5
 _TAIL_LINES = 20
 _SHOWN_BYTES = 2**16
 _EVIDENCE_BYTES = 2**18
@@ -21,12 +23,20 @@ _LEFT_OUT = "[earlier output is left out]\n"
 
 
 def _safe(data: bytes) -> str:
-    text = redact.redact(data.decode(errors="replace").replace("\r\n", "\n"), redact.secrets_of())
+    # A secret of several lines may be cut between two of them.
+    parts = (line for each in [*redact.kept_secrets] if "\n" in each for line in each.splitlines())
+    secrets = redact.secrets_of() | {each for each in parts if len(each.strip()) >= _SHORTEST_PART}
+    text = redact.redact(data.decode(errors="replace").replace("\r\n", "\n"), secrets)
     return redact.escape(text, keep="\n\t")
 
 
 def _without_first_line(data: bytes) -> bytes:
     return data.partition(b"\n")[2]
+
+
+def _last_lines(output: Output, most_bytes: int) -> bytes:
+    data, end = output.last(most_bytes)
+    return _without_first_line(data) if len(data) < end else data
 
 
 class Label(NamedTuple):
@@ -87,9 +97,14 @@ class Transcript:
         return sum(output.position() for output in self.outputs)
 
     def log(self) -> Log:
-        ends = [output.last(_EVIDENCE_BYTES) for output in self.outputs]
-        streams = [_without_first_line(data) if len(data) < end else data for data, end in ends]
-        return Log(self.label, self.pid, streams, any(len(data) < end for data, end in ends))
+        streams = [_last_lines(output, _EVIDENCE_BYTES) for output in self.outputs]
+        is_cut = any(output.size > _EVIDENCE_BYTES for output in self.outputs)
+        return Log(self.label, self.pid, streams, is_cut)
+
+    def shorten(self) -> None:
+        """To what a report or the evidence may want, once no more can come."""
+        for output in self.outputs:
+            output.keep_only_last(_EVIDENCE_BYTES)
 
     def pass_over(self) -> None:
         """What it has printed so far is not news."""
@@ -113,8 +128,7 @@ class Transcript:
         """To end a message with."""
         lines = []
         for output in self.outputs:
-            data, end = output.last(_SHOWN_BYTES)
-            text = _safe(_without_first_line(data) if len(data) < end else data)
+            text = _safe(_last_lines(output, _SHOWN_BYTES))
             lines += [f"  | {line[:300]}" for line in text.splitlines()[-_TAIL_LINES:]]
         if lines:
             return "\n".join(["Its output ended with:", *lines])
@@ -131,6 +145,7 @@ class _Echo:
         self._descriptor = descriptor
         self._unfinished = b""
         self._is_too_long = False
+        self._context = b""  # written already, and may begin a secret that goes on: a private key
 
     def take(self, data: bytes) -> None:
         if self._is_too_long:
@@ -146,13 +161,24 @@ class _Echo:
         self._unfinished, self._is_too_long = b"", False
 
     def _write(self, data: bytes) -> None:
+        if not data:
+            return
         # Neither a closed stdout nor an error in the user's redaction hook may stop the reading.
         with suppress(Exception):
-            name = self._label.name() if data else ""
-            text = "".join(f"{name} | {line}\n" for line in _safe(data).splitlines())
+            name, lines = self._label.name(), self._safe_in_context(data).splitlines()
+            text = "".join(f"{name} | {line}\n" for line in lines)
             unwritten = text.encode(errors="backslashreplace")
             while unwritten:
                 unwritten = unwritten[os.write(self._descriptor, unwritten) :]
+
+    def _safe_in_context(self, data: bytes) -> str:
+        whole = self._context + data
+        written, text = _safe(self._context), _safe(whole)
+        last_line = data[data.rfind(b"\n", 0, -1) + 1 :]
+        self._context = last_line if text.endswith(_safe(last_line)) else whole[-_SHOWN_BYTES:]
+        # A secret that has only grown adds nothing.
+        same = sum(1 for _ in takewhile(bool, map(str.__eq__, written, text)))
+        return text[same:]
 
 
 class _SpareCopy:
