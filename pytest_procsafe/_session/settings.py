@@ -69,10 +69,10 @@ def declare(parser: pytest.Parser) -> None:
     )
     # Each spelling is an option of its own, or the bare one would take a path for its value.
     for spellings, kind, own in [
-        (["--procsafe-contain", "--procsafe-contain=host"], "host", "and temporary directories"),
-        (["--procsafe-contain=network"], "network", "temporary directories and loopback"),
+        (["--procsafe-contain", "--procsafe-contain=host"], "host", " and temporary directories"),
+        (["--procsafe-contain=network"], "network", ", temporary directories and loopback"),
     ]:
-        text = f"Switch the guard on, and give each pytest process its own processes, {own}."
+        text = f"Switch the guard on, and give each pytest process its own processes{own}."
         option(*spellings, dest="procsafe_contain", action="store_const", const=kind, help=text)
     option(
         "--procsafe-partial",

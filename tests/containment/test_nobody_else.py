@@ -54,18 +54,20 @@ def test_a_test_that_kills_pytest_by_name_leaves_a_true_verdict(suite, workers):
 
 
 KILL_OURS = f"""{ONLY_THERE}
-import psutil, subprocess, sys, time
+import contextlib, psutil, sys, time
 run = psutil.Popen(sys.argv[2:])
 while not os.path.exists("ready"):
     time.sleep(0.01)
-ours = [each for each in (run, *run.children(recursive=True)) if each.name() != "sleep"]
-keepers = [each for each in ours if each.name() == "keeper"]
+names = {{}}
+for each in (run, *run.children(recursive=True)):
+    with contextlib.suppress(psutil.NoSuchProcess):  # the test's shell, or an idle worker
+        names[each] = each.name()
+ours = [each for each in names if names[each] != "sleep"]
+keepers = [each for each in ours if names[each] == "keeper"]
 victims = {{"front": [run], "keeper": keepers[:1], "last keeper": keepers[-1:], "all": ours}}
 for each in victims[sys.argv[1]]:
-    try:
+    with contextlib.suppress(psutil.NoSuchProcess):
         each.kill()
-    except psutil.NoSuchProcess:
-        pass
 run.wait()
 """
 DAEMON = f"""{HEADER}
@@ -91,6 +93,7 @@ def test_kill_to_any_of_ours_leaves_nothing(suite, victim, workers):
     command = suite.pytest_command(CONTAIN, *workers, guard=False)
     machine = Throwaway(suite)
     result = machine.run([sys.executable, "-c", KILL_OURS, victim, *command])
+    assert result.code == 0
     assert machine.aftermath == UNHARMED
     assert result.report["verdict"] != "pass"
 
