@@ -1,7 +1,5 @@
 """Checks that a process which nobody should have touched is untouched."""
 
-from __future__ import annotations
-
 from pytest_procsafe._core.unpatched import signal
 from pytest_procsafe._core.verdict import could_not_grade, fail
 from pytest_procsafe._procs.supervisor import Supervisor

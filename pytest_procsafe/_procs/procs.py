@@ -267,7 +267,8 @@ class Procs:
             return claim.owner in abandoned or self._unowned(claim)
 
         found = survivors.after_grace(self._tracker, is_leak, self._grace)
-        if left := describe.members(found, os.getcwd()):
+        root = str(verdict.sessions[-1].config.rootpath) if verdict.sessions else ""
+        if left := describe.members(found, root):
             headline = f"{leak_text.count(left)} still running after {self._grace:g} s"
             fail(f"{headline}\n\n{leak_text.listing(left)}")
 

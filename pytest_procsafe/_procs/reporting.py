@@ -24,7 +24,7 @@ _MOST_QUIET_WAITS = 8
 
 
 class ChildrenPlugin:
-    """Knows the children of this session's every `Procs`. It is registered with the first."""
+    """Knows the children of this session's every `Procs`. Only runs with one have it."""
 
     def __init__(self, run: RunState) -> None:
         self._run = run
@@ -43,9 +43,7 @@ class ChildrenPlugin:
                     self._echo_to = os.dup(2 if run.role is Role.WORKER else 1)
 
     @staticmethod
-    def of_this_session() -> "ChildrenPlugin | None":
-        if not verdict.sessions:
-            return None
+    def of_this_session() -> "ChildrenPlugin":
         session = verdict.sessions[-1]
         plugins = session.config.pluginmanager
         if not isinstance(found := plugins.get_plugin(CHILDREN_PLUGIN), ChildrenPlugin):

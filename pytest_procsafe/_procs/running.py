@@ -61,13 +61,12 @@ def run(
     members: list[Member] = []
     try:
         timed_out = not job.wait(timeout)
-        if not timed_out and job.members():
-            job.read_in_the_background()  # a survivor may only be finishing its output
-            members = survivors.after_grace(place.tracker, [job.owner], grace, collect=False)
+        if job.members():
+            job.read_in_the_background()  # or a full pipe would keep them from ending
+            if not timed_out:
+                members = survivors.after_grace(place.tracker, [job.owner], grace, collect=False)
         left = describe.members(members) if members else []
     finally:
-        if job.members():
-            job.read_in_the_background()  # and may print much as it stops
         job.stop_tree()
 
     returncode = job.leader.returncode

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from typing import NoReturn
 
-from pytest_procsafe._core.unpatched import os
+from pytest_procsafe._core.unpatched import os, thread
 from pytest_procsafe._core.verdict import could_not_grade
 from pytest_procsafe._procs import readiness
 from pytest_procsafe._procs.launch.command import Command
@@ -50,6 +50,7 @@ class Supervisor:
         self.born = place.tracker.latest_mark
         self.obituary: str | None = None  # for later failures to mention, until it is restarted
         self._is_closed = False
+        self._stopping = thread.RLock()  # a second thread's stop() must not return early
         self._place = place
         self._signs = signs
         self._terms = terms
@@ -114,13 +115,15 @@ class Supervisor:
         return not self.job.is_over
 
     def stop(self) -> None:
-        if self.prepare_to_stop():
-            self.job.stop()
-            self.note_death()
+        with self._stopping:
+            if self.prepare_to_stop():
+                self.job.stop()
+                self.note_death()
 
     def close(self) -> None:
-        self._is_closed = True
-        del _open[self]
+        with self._stopping:
+            self._is_closed = True
+            del _open[self]
 
     # How it ended
 

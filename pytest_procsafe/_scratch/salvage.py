@@ -79,11 +79,13 @@ class KeepEvidence(will.Duty):
     @classmethod
     def carry_out(cls, duties: Sequence[Self], entries: Sequence[object]) -> None:
         secrets = next((each for each in entries if isinstance(each, will.Secrets)), None)
+        if secrets is None:  # nothing could be masked
+            return
         logs = [each for each in entries if isinstance(each, Log)]
-        for duty in duties if secrets else ():
+        for duty in duties:
             files = FilesOfTest(duty.test, RunDirectory(duty.run))
             files.take_over(duty.paths)
-            if secrets and secrets.are_complete:
+            if secrets.are_complete:
                 notes = files.end(False, logs, log_files.read(duty.shared))
             else:
                 notes = files.end(False, [], {})

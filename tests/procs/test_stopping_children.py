@@ -5,6 +5,7 @@ import pwd
 import signal
 import socket
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.shared_memory import SharedMemory
 from unittest.mock import create_autospec
 
@@ -257,3 +258,22 @@ def test_a_failure_while_it_is_stopped_is_not_hidden_by_one_to_start_it_again(pr
     with expect_could_not_grade(), pytest.raises(KeyError) as raised, child.stopped():
         raise KeyError
     assert raised.type is KeyError
+
+
+def test_a_stop_waits_for_one_that_another_thread_has_begun(procs):
+    script = "trap 'echo asked; sleep 0.2; exit 3' TERM; echo up; while :; do sleep 0.01; done"
+    child = procs.spawn(sh(script), ready_output="up", stop_timeout=60)
+    with ThreadPoolExecutor() as threads:
+        first = threads.submit(child.stop)
+        child.assert_output("asked")
+        assert (child.stop(), first.result()) == (3, 3)
+
+
+def test_a_leak_is_named_from_a_directory_that_is_gone(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    tmp_path.rmdir()
+    with Procs(grace=0) as procs:
+        procs.assert_no_leaks()
+        procs.spawn(sh("sleep 300 &")).wait()
+        with pytest.raises(AssertionError, match="1 process still running"):
+            procs.assert_no_leaks()

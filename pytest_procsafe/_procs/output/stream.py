@@ -1,7 +1,7 @@
 """Holds what a child prints, in bounded memory."""
 
 import errno
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
@@ -25,12 +25,12 @@ class Follower(Protocol):
 class Output:
     """One stream of a child, across its restarts. A position in it counts all bytes so far."""
 
-    def __init__(self, followers: Sequence[Follower] = ()) -> None:
+    def __init__(self) -> None:
         self.size = 0
         self.descriptor: int | None = None  # while more may come
         self._attached: int | None = None
         self._is_terminal = False
-        self._followers = [*followers]
+        self.followers: list[Follower] = []
         self._head = bytearray()
         self._tail = bytearray()
         self._lock = thread.allocate_lock()
@@ -52,7 +52,7 @@ class Output:
     def _end(self) -> None:
         if self.descriptor is not None:
             self.descriptor = None
-            for follower in self._followers:
+            for follower in self.followers:
                 follower.end()
 
     def drain(self) -> None:
@@ -85,7 +85,7 @@ class Output:
         self._tail += data[room:]
         del self._tail[:-KEPT_BYTES]
         self.size += len(data)
-        for follower in self._followers:
+        for follower in self.followers:
             follower.take(data)
 
     def position(self) -> int:
@@ -119,12 +119,12 @@ class Output:
                 search.take(tail[0])
             if self.descriptor is None:
                 search.end()
-            self._followers.append(search)
+            self.followers.append(search)
         try:
             yield
         finally:
             with self._lock:
-                self._followers.remove(search)
+                self.followers.remove(search)
 
     def text(self) -> str:
         self.drain()

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from pytest_procsafe._core import redact
 from pytest_procsafe._core.unpatched import os
-from pytest_procsafe._procs.output.stream import Follower, Output
+from pytest_procsafe._procs.output.stream import Output
 from pytest_procsafe._system.will import Will
 
 _LONGEST_COMMAND = 300
@@ -81,13 +81,15 @@ class Transcript:
     def __init__(self, label: Label, streams: int, echo_to: int | None, will: Will | None) -> None:
         self.label = label
         self.pid = 0  # of its first start
-        self._spares = [_SpareCopy(self, will) for _ in range(streams)] if will else []
-        self.outputs = [Output(self._followers(index, echo_to)) for index in range(streams)]
+        self.outputs = [Output() for _ in range(streams)]
         self._shown = [0] * streams
-
-    def _followers(self, index: int, echo_to: int | None) -> list[Follower]:
-        echo = [] if echo_to is None else [_Echo(self.label, echo_to)]
-        return [*echo, *self._spares[index : index + 1]]
+        self._spares: list[_SpareCopy] = []
+        for output in self.outputs:
+            if echo_to is not None:
+                output.followers.append(_Echo(label, echo_to))
+            if will:
+                self._spares.append(_SpareCopy(self, will))
+                output.followers.append(self._spares[-1])
 
     def close(self) -> None:
         for spare in self._spares:
