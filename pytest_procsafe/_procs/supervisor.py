@@ -153,10 +153,12 @@ class Supervisor:
         if (self._is_accounted_for and not self._is_being_stopped) or not self.leader().has_ended():
             return
         returncode = self.job.leader.returncode or 0
-        is_crash = -returncode in _CRASHES - self._signals_sent - {self._terms.signal}
-        if self._is_being_stopped and is_crash:
-            self._note(f"{self.ending()} while it was being stopped")
-        elif not self._is_being_stopped and returncode and (is_crash or not self._signals_sent):
+        crashes = {-each for each in _CRASHES - self._signals_sent - {self._terms.signal}}
+        if self._is_being_stopped:
+            endings = {returncode, *(each.returncode or 0 for each in self.job.under_its_shell)}
+            for crash in crashes & endings:
+                self._note(f"{leak_text.ending(crash)} while it was being stopped")
+        elif returncode and (returncode in crashes or not self._signals_sent):
             self._note(self.ending() + _UNNOTICED * (not self._signals_sent))
         self._is_accounted_for, self._is_being_stopped = True, False
 

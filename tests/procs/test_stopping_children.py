@@ -277,3 +277,24 @@ def test_a_leak_is_named_from_a_directory_that_is_gone(monkeypatch, tmp_path):
         procs.spawn(sh("sleep 300 &")).wait()
         with pytest.raises(AssertionError, match="1 process still running"):
             procs.assert_no_leaks()
+
+
+def test_a_crash_under_a_shell_while_it_is_stopped_fails(suite):
+    test = """
+        import signal, sys
+
+        CRASH = '''
+        import os, resource, signal, time
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        signal.signal(signal.SIGTERM, lambda *_: os.abort())
+        print("up", flush=True)
+        time.sleep(300)
+        '''
+
+        def test_it(procs):
+            argv = ["sh", "-c", '"$@"; echo done', "sh", sys.executable, "-ISc", CRASH]
+            procs.spawn(argv, name="web", ready_output="up", stop_timeout=60)
+        """
+    suite.write("test_it.py", test)
+    [reason] = suite.pytest().reasons("fail")
+    assert "was killed by SIGABRT while it was being stopped" in reason

@@ -51,6 +51,7 @@ class Job:
     ) -> None:
         self.outputs = transcript.outputs
         self.is_over = False  # we have stopped it, or have begun to
+        self.under_its_shell: list[Leader] = []  # those that we asked to stop with the leader
         self._place = place
         self._terms = terms
         self._is_released = False
@@ -156,9 +157,16 @@ class Job:
         """On its own terms. Returns the seconds that are left for the rest of its tree."""
         self.is_over = True
         self.record_tree()
-        seconds = self._terms.ask(self.leader.process)
+        place, deadline = self._place, time.monotonic() + self._terms.seconds
+        asked = signals.ask_to_stop(self.leader.process, self._terms.signal)
+        self.under_its_shell = [
+            Leader(place.tracker, place.keeper, each)
+            for each in asked
+            if each != self.leader.process
+        ]
+        waiting.wait_gone(asked, self._terms.seconds)
         self.leader.has_ended()
-        return seconds
+        return max(deadline - time.monotonic(), 0)
 
     def stop(self) -> None:
         seconds = 0.0
@@ -185,7 +193,7 @@ class Job:
         if self._is_released:
             return
         self._is_released = True
-        for leader in (self.launcher, self.leader):
+        for leader in (self.launcher, self.leader, *self.under_its_shell):
             leader.has_ended()
             leader.close()
         self._place.tracker.forget(self.owner)

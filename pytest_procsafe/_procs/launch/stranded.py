@@ -8,11 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
-from pytest_procsafe._core.unpatched import os, thread
+from pytest_procsafe._core.unpatched import os, thread, time
 from pytest_procsafe._keeper import channel
 from pytest_procsafe._keeper.messages import Helper
 from pytest_procsafe._procs.launch.stopping import StopTerms
-from pytest_procsafe._system import signals, table, tree, will
+from pytest_procsafe._system import signals, table, tree, waiting, will
 from pytest_procsafe._system.process import Process
 from pytest_procsafe._tracking import marks, spawns
 from pytest_procsafe._tracking.tracker import existing_tracker, shared_tracker
@@ -55,13 +55,14 @@ class StopTree(will.Duty):
 
     @classmethod
     def carry_out(cls, duties: Sequence[Self], entries: Sequence[object]) -> None:
-        from concurrent.futures import ThreadPoolExecutor
-
         marked = _Marked({duty.mark for duty in duties}, [duty.leader for duty in duties])
         marked.processes()  # while the leaders still show which processes are below them
-        with ThreadPoolExecutor(len(duties)) as threads:
-            seconds = max(threads.map(lambda duty: duty.terms.ask(duty.leader), duties))
-        signals.stop(marked.processes, seconds)
+        began = time.monotonic()
+        asked = [signals.ask_to_stop(duty.leader, duty.terms.signal) for duty in duties]
+        deadlines = [began + duty.terms.seconds for duty in duties]
+        for processes, deadline in zip(asked, deadlines, strict=True):
+            waiting.wait_gone(processes, deadline - time.monotonic())
+        signals.stop(marked.processes, max(deadlines) - time.monotonic())
 
 
 class _Marked:
