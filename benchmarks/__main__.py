@@ -2,5 +2,5 @@
 
 from importlib import import_module
 
-for name in ["guard", "procs", "scratch", "reap", "watch", "controls", "suggest"]:
+for name in ["guard", "containment", "procs", "scratch", "reap", "watch", "controls", "suggest"]:
     import_module(f"benchmarks.{name}").main()
