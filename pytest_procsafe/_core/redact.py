@@ -29,10 +29,10 @@ def _looks_secret(name: str) -> bool:
 
 def secrets_of(argv: Sequence[str] = (), environ: Mapping[str, str] | None = None) -> set[str]:
     """The values that look secret in a process's arguments and environment, and in ours."""
-    variables = [*os.environ.items(), *(environ or {}).items()]
     values = {
-        value
-        for name, value in variables
+        variables.get(name, "")
+        for variables in (os.environ, environ or {})
+        for name in variables
         if _looks_secret(name) and name not in _NOT_SECRET_VARIABLES
     }
     values.update(_secret_arguments(argv).values())
@@ -94,12 +94,14 @@ def without_kept_secrets(content: bytes) -> bytes:
     return content
 
 
-def command_line(argv: Sequence[str], environ: Mapping[str, str] | None = None) -> str:
+def command_line(
+    argv: Sequence[str], environ: Mapping[str, str] | None = None, secrets: Iterable[str] = ()
+) -> str:
     """A command as one line that is safe to show."""
     shown = list(argv)
     for index, secret in _secret_arguments(argv).items():
         shown[index] = shown[index].removesuffix(secret) + HIDDEN
-    return escape(redact(" ".join(shown), secrets_of(argv, environ)))
+    return escape(redact(" ".join(shown), [*secrets, *secrets_of(argv, environ)]))
 
 
 def printable(text: str) -> str:

@@ -1,9 +1,9 @@
 """Sees to what is still alive when pytest has finished: the run's own, and what is shared."""
 
 import sys
-import threading
 from contextlib import suppress
 
+from pytest_procsafe._core.exiting import as_exit_begins
 from pytest_procsafe._core.scope import Scope
 from pytest_procsafe._core.unpatched import thread, time
 from pytest_procsafe._guard.judge import Judge
@@ -26,7 +26,7 @@ class Exit:
         self._tracker = tracker
         self._judge = judge
         self._the_run = the_run
-        self._owners = [the_run, *judge.sharers]
+        self._owners = [the_run, judge.shared, *judge.sharers]
         self._keeper = run.keeper
 
     def begin(self, first_mark: int, is_the_program: bool) -> None:
@@ -37,13 +37,17 @@ class Exit:
             # Only we know their lines, and only we can call the redaction hooks.
             described = self._judge.describe(survivors.now(tracker, self._owners))
             self._keeper.send(Known(described, is_reported=False), postponed)
-        elif not is_the_program:
+        elif self._run.role is Role.MAIN and not is_the_program:
             self._judge_those_that_nothing_will_stop()
         if self._run.role is Role.WORKER:
             # Now it is the end of the whole run: xdist lets no worker exit before the last one.
-            vars(threading)["_register_atexit"](self._stop_leaks)
+            as_exit_begins(self._stop_leaks)
         if self._keeper or self._run.role is Role.MAIN:
             self._watch_the_last_join()
+
+    @property
+    def _last_chance(self) -> float:
+        return SHARED_SECONDS if self._judge.postponed.shared else self._run.settings.grace
 
     def _gather(self, first_mark: int) -> None:
         tracker = self._tracker
@@ -58,7 +62,7 @@ class Exit:
             self._judge.postponed.shared = [*self._run.report.shared]
             for each in (each for leak in self._run.report.shared for each in leak.processes):
                 if (process := tree.look(each.pid)) and process.start == each.start:
-                    tracker.pin(process, self._judge.sharers[0])
+                    tracker.pin(process, self._judge.shared)
 
     def _judge_those_that_nothing_will_stop(self) -> None:
         """At once, while `pytest.main()` can still return that."""
@@ -80,11 +84,13 @@ class Exit:
 
     def _watch_the_last_join(self) -> None:
         """Python waits at exit for each multiprocessing child that is no daemon, maybe for ever."""
-        about_to_join = thread.allocate_lock()
+        exiting, about_to_join = thread.allocate_lock(), thread.allocate_lock()
 
         def watch() -> None:
-            about_to_join.acquire()
-            time.sleep(SHARED_SECONDS if self._judge.postponed.shared else self._run.settings.grace)
+            exiting.acquire()
+            # Before that, it waits for a busy executor. A keeper has its own limit on that.
+            if about_to_join.acquire(True, -1 if self._keeper else self._run.settings.exit_timeout):
+                time.sleep(self._last_chance)
             blocking = Owner(Scope.RUN)
             for process, claim, _ in self._tracker.members(self._owners):
                 if process.pid in multiprocessing.children():
@@ -99,22 +105,20 @@ class Exit:
                 about_to_join.release()
 
         if multiprocessing.children():
+            exiting.acquire()
             about_to_join.acquire()
+            as_exit_begins(exiting.release)
             thread.start_new_thread(watch, ())  # now: none can be started during the exit
             for util in multiprocessing.modules("util"):
                 util.Finalize(None, release, exitpriority=0)
 
     def judge_at_exit(self, may_end_the_program: bool) -> None:
-        """Without a keeper, after the suite's own exit handlers."""
+        """Without a keeper, after every exit handler."""
         run, members = self._run, survivors.now(self._tracker, self._owners)
-        # What would follow us: multiprocessing's handler, if it is older, and the closing of pipes.
-        for util in multiprocessing.modules("util"):
-            util._exit_function()
-        for handle in holders.handles_of(members).values():
+        for handle in holders.handles_of(members).values():  # as the exit is about to
             with suppress(AttributeError, OSError):
                 handle.stdin.close()  # type: ignore[attr-defined]
-        seconds = SHARED_SECONDS if self._judge.postponed.shared else run.settings.grace
-        self._judge.judge_postponed(self._owners, seconds)
+        self._judge.judge_postponed(self._owners, self._last_chance)
         self._judge.stop_leaks()
         self._tell()
         session = private.session_of(run.config)

@@ -5,29 +5,33 @@ import sys
 import traceback
 from collections.abc import Generator
 from contextlib import suppress
+from types import FrameType
 from typing import Any
 
 import pytest
 
 from pytest_procsafe._core import verdict
 from pytest_procsafe._core.unpatched import os
-from pytest_procsafe._core.verdict import CouldNotGrade
+from pytest_procsafe._core.verdict import CouldNotGrade, Verdict
 from pytest_procsafe._session import private
+from pytest_procsafe._session.run_state import RunState
 from pytest_procsafe._system import signals
 
 __tracebackhide__ = True
 
 # Memory that forks share, since a test may count descriptors. It begins with a flag, and each
-# child writes to a slot that its pid chooses: a verdict's letter, then the text.
+# child writes to a slot that its pid chooses: a verdict's letter, its test, then the text.
 _SLOT, _SLOTS = 2048, 31
 _FAIL, _NO_GRADE = b"F", b"?"
+_CHECKERS = {"_pytest", "unittest", "mock", "pytest_mock"}
 
 
 class Forks:
     """In the test's process it reads what forks have said. In a fork, it stands for the session."""
 
-    def __init__(self, config: pytest.Config) -> None:
-        self.config = config
+    def __init__(self, run: RunState) -> None:
+        self.config = run.config
+        self._run = run
         self.item: pytest.Item | None = None  # the test that is running
         self._is_a_tests_fork = False
         self._memory = mmap.mmap(-1, 1 + _SLOT * _SLOTS)
@@ -51,20 +55,18 @@ class Forks:
         run = process.run
 
         def run_and_tell() -> None:
-            del process.run
+            vars(process).pop("run", None)
             try:
                 run()
-            except AssertionError as error:
+            except (AssertionError, pytest.fail.Exception) as error:
                 if self._is_the_tests_own(error):
                     self._tell(_FAIL, f"an assertion failed in a forked child\n\n{_account(error)}")
                 raise
 
         process.run = run_and_tell
 
-    def _is_the_tests_own(self, error: AssertionError) -> bool:
-        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-        outside_unittest = [each for each in frames if "__unittest" not in each.f_globals]
-        file = outside_unittest[-1].f_globals.get("__file__")
+    def _is_the_tests_own(self, error: BaseException) -> bool:
+        file = _frames_to_the_check(error)[-1][0].f_globals.get("__file__")
         return self.item is not None and file == str(self.item.path)
 
     def hear(self, error: CouldNotGrade | AssertionError) -> None:
@@ -73,6 +75,9 @@ class Forks:
 
     def start_grading(self) -> None:
         """A fork makes no reports."""
+
+    def pytest_fixture_post_finalizer(self) -> None:
+        self.end_if_returned(None)
 
     def end_if_returned(self, error: BaseException | None) -> None:
         """Wherever a test or a fixture gives control back to pytest."""
@@ -91,9 +96,8 @@ class Forks:
         from pytest_procsafe._core.redact import printable
 
         place = 1 + os.getpid() % _SLOTS * _SLOT
-        self._memory[place + 1 : place + _SLOT] = (
-            printable(text).encode()[: _SLOT - 2].ljust(_SLOT - 1, b"\0")
-        )
+        said = f"{_name(self.item)}\n{printable(text)}".encode()
+        self._memory[place + 1 : place + _SLOT] = said[: _SLOT - 2].ljust(_SLOT - 1, b"\0")
         self._memory[place : place + 1] = kind
         self._memory[0] = 1
 
@@ -118,22 +122,45 @@ class Forks:
         failures: dict[str, None] = {}
         for place in range(1, len(self._memory), _SLOT):
             if (kind := self._memory[place : place + 1]) != b"\0":
-                text = self._memory[place + 1 : place + _SLOT].rstrip(b"\0").decode(errors="ignore")
+                said = self._memory[place + 1 : place + _SLOT].rstrip(b"\0").decode(errors="ignore")
                 self._memory[place] = 0
-                if kind == _FAIL:
+                test, _, text = said.partition("\n")
+                if test != _name(self.item):  # too late for that test, and no fault of this one
+                    grade = Verdict.FAIL if kind == _FAIL else Verdict.COULD_NOT_GRADE
+                    self._run.add_finding(
+                        "a fork", grade, f"{text}\n\nIt was forked during {test}."
+                    )
+                elif kind == _FAIL:
                     failures[text] = None
                 else:
                     with suppress(CouldNotGrade):
                         verdict.could_not_grade(text)
-        if failures and own_error:
+        if failures and own_error and not _is_a_skip(own_error):
             own_error.add_note("\n\n".join(failures))
         elif failures:
             pytest.fail("\n\n".join(failures), pytrace=False)
 
 
+def _name(item: pytest.Item | None) -> str:
+    return repr(item.nodeid[:300])[1:-1] if item else ""
+
+
+def _is_a_skip(error: BaseException) -> bool:
+    of_unittest = getattr(sys.modules.get("unittest"), "SkipTest", ())
+    return isinstance(error, (pytest.skip.Exception, of_unittest))
+
+
+def _frames_to_the_check(error: BaseException) -> list[tuple[FrameType, int]]:
+    """Without those of `assertEqual`, `pytest.raises`, a mock and their like."""
+    return [
+        (frame, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _CHECKERS
+    ]
+
+
 def _account(error: BaseException) -> str:
-    frames = traceback.extract_tb(error.__traceback__)
-    shown = [each for each in frames if "unittest" not in each.filename][-1:]
+    shown = traceback.StackSummary.extract(_frames_to_the_check(error)[-1:])
     return "".join(
         [*traceback.format_list(shown), *traceback.format_exception_only(error)]
     ).rstrip()

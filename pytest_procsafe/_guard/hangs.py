@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 import pytest
 
+from pytest_procsafe._core.exiting import as_exit_begins
 from pytest_procsafe._core.unpatched import os, time
 from pytest_procsafe._keeper.channel import Channel
 from pytest_procsafe._keeper.messages import STACK_SIGNAL, Debugging, Exiting, LiveThread
@@ -18,22 +19,20 @@ from pytest_procsafe._system import waiting
 _EXPLAINING_SECONDS = 2.0
 
 
-class Hangs:
+class HangReporter:
     """For a run that has a keeper."""
 
     def __init__(self, run: RunState, keeper: Channel) -> None:
         self._run = run
         self._keeper = keeper
-        self._timer = 0.0
+        self._timer = 0.0  # when pytest-timeout will fire, or has
         self._started_by: WeakKeyDictionary[threading.Thread, str | None] = WeakKeyDictionary()
         self._note_who_starts_threads()
         run.config.add_cleanup(self._finish)
         if run.settings.timeout:
             self._offer_stacks()
-        if (
-            "debugpy" in sys.modules or "pydevd" in sys.modules
-        ):  # an editor's, which we cannot follow
-            keeper.send(Debugging(True))
+        if getattr(sys.modules.get("pydevd"), "get_global_debugger", lambda: None)():
+            keeper.send(Debugging(True))  # an editor's, which we cannot follow
 
     def _offer_stacks(self) -> None:
         faulthandler.register(STACK_SIGNAL, self._keeper.fileno(), chain=True)
@@ -51,16 +50,14 @@ class Hangs:
     def _finish(self) -> None:
         # The last to be registered, so the first thing that Python does as it exits.
         if os.getpid() == self._run.pid:
-            vars(threading)["_register_atexit"](self._tell_of_exit)
+            as_exit_begins(self._tell_of_exit)
 
     def _tell_of_exit(self) -> None:
-        if os.getpid() != self._run.pid:
-            return
         threads = [
             LiveThread(
                 each.ident or 0,
                 each.native_id or 0,
-                each.name,
+                _printable(each.name),
                 each.daemon,
                 self._started_by.get(each),
             )
@@ -69,6 +66,20 @@ class Hangs:
         ]
         self._offer_stacks()
         self._keeper.send(Exiting(threads))
+
+    def pytest_sessionstart(self) -> None:
+        """pytest tells only of the prompts that it opens itself."""
+        if debugger := getattr(sys.modules.get("pdb"), "Pdb", None):
+            interact = debugger.interaction
+
+            def interact_in_no_time(*args: Any, **kwargs: Any) -> Any:
+                self.pytest_enter_pdb()
+                try:
+                    return interact(*args, **kwargs)
+                finally:
+                    self.pytest_leave_pdb()
+
+            debugger.interaction = interact_in_no_time
 
     def pytest_enter_pdb(self) -> None:
         self._keeper.send(Debugging(True))
@@ -89,13 +100,18 @@ class Hangs:
             self._keeper.set_timer(0.0)
 
     def add_explanation(self, report: pytest.TestReport) -> None:
-        """To a report that has failed, if pytest-timeout has fired."""
-        from pytest_procsafe._core.redact import printable
+        """To a report that has failed, if pytest-timeout has fired during its phase."""
         from pytest_procsafe._session.report_data import add_remark
 
         timer = self._timer
-        if 0 < timer <= time.monotonic():
+        if timer and 0 <= time.monotonic() - timer <= time.time() - report.start:
             self._timer = 0.0
             if waiting.poll(lambda: bool(self._keeper.explanation(timer)), _EXPLAINING_SECONDS):
-                add_remark(report, printable(self._keeper.explanation(timer)))
+                add_remark(report, _printable(self._keeper.explanation(timer)))
             self._keeper.set_timer(0.0)
+
+
+def _printable(text: str) -> str:
+    from pytest_procsafe._core.redact import printable
+
+    return printable(text)

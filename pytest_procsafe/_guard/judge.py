@@ -35,8 +35,8 @@ class Judge:
 
     def __init__(self, run: RunState, tracker: Tracker) -> None:
         self.postponed = Postponed()
-        # The first holds the shared trees. The others had one, and orphans may bear their marks.
-        self.sharers = [Owner(Scope.RUN)]
+        self.shared = Owner(Scope.RUN)  # of the shared trees
+        self.sharers: list[Owner] = []  # that had one, and whose marks its orphans may bear
         self._run = run
         self._tracker = tracker
         self._unstopped: dict[Owner, Leak] = {}
@@ -75,9 +75,13 @@ class Judge:
     def _held(self, members: list[Member]) -> list[Member]:
         """The trees whose handles are held, with the orphans that have come from them."""
         pids = holders.held(holders.handles_of(members), [self._run.config], passing=pytest.Item)
-        claims = [each.claim for each in members if each.process.pid in pids]
-        spawns = {id(claim.spawn) for claim in claims if claim.spawn}
-        return [each for each in members if each.claim in claims or id(each.claim.spawn) in spawns]
+        pids |= holders.given_to_exit_handlers(members)
+
+        def origin(member: Member) -> int:
+            return id(member.claim.spawn or member.claim)
+
+        origins = {origin(each) for each in members if each.process.pid in pids}
+        return [each for each in members if origin(each) in origins]
 
     def _set_shared_apart(self, members: list[Member], item: pytest.Item | None) -> bool:
         if self._is_strict or self._run.interruption:
@@ -90,7 +94,7 @@ class Judge:
             self.sharers.append(owner)
             self._run.add(Shared(leak))
             for root in (each for each in its if each.is_root):
-                self._tracker.transfer(root.process, self.sharers[0], root.claim.spawn)
+                self._tracker.transfer(root.process, self.shared, root.claim.spawn)
         return bool(shared)
 
     def describe(self, members: list[Member]) -> list[Description]:

@@ -6,6 +6,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Generator
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,8 +17,8 @@ from pytest_procsafe._core.scope import Scope
 from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._guard.forks import Forks
-from pytest_procsafe._guard.hangs import Hangs
-from pytest_procsafe._keeper.messages import KEEPER_KILLED, Helper, Spared
+from pytest_procsafe._guard.hangs import HangReporter
+from pytest_procsafe._keeper.messages import KEEPER_KILLED, Helper, Secret, Spared
 from pytest_procsafe._report.run_report import THE_RUN
 from pytest_procsafe._session import private
 from pytest_procsafe._session.plugin import start_grading
@@ -70,13 +71,14 @@ class Guard:
         self._ended: list[Owner] = []  # and not yet judged
         self._executors: dict[Owner, object] = {}  # the wide fixtures that are one
         self._by_node: dict[object, Owner] = {}
+        self._told_secrets: set[str] = set()
         self.first_mark = tracker.latest_mark
         self._outer_owner, self._outer_guard = tracker.switch(self.the_run), tracker.guard
         tracker.guard = self
         spawns.watch_spawns()
-        self._forks = Forks(run.config)
+        self._forks = Forks(run)
         run.config.pluginmanager.register(self._forks, "procsafe-forks")
-        self._hangs = Hangs(run, run.keeper) if run.keeper else None
+        self._hangs = HangReporter(run, run.keeper) if run.keeper else None
         if self._hangs:
             run.config.pluginmanager.register(self._hangs, "procsafe-hangs")
 
@@ -155,7 +157,6 @@ class Guard:
             self._enter(owner, outer)
 
     def _end_fixture(self, owner: Owner, outer: list[Owner]) -> None:
-        self._forks.end_if_returned(None)
         if os.getpid() == self.tracker.pid:
             self._leave(outer)
             self._ended.append(owner)
@@ -180,7 +181,7 @@ class Guard:
         self._forks.end_if_returned(error)
         ended, self._ended = self._ended, []
         self._judge(ended)
-        item, self._item, self._forks.item = self._item, None, None
+        item, self._item = self._item, None
         if item and self.has_judged:
             with _faults_cannot_pass:
                 self.judge.note_end_of(self._test, item)
@@ -190,10 +191,14 @@ class Guard:
                 self._run.keeper = None
                 self._run.add_finding(THE_RUN, Verdict.COULD_NOT_GRADE, KEEPER_KILLED)
                 item.session.shouldstop = KEEPER_KILLED
-        self._forks.collect(error)  # only now, for a fork may have used the grace
+        try:
+            self._forks.collect(error)  # only now, for a fork may have used the grace
+        finally:
+            self._forks.item = None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._forks.end_if_returned(None)  # from a subtest
         if report.outcome == "failed" and os.getpid() == self.tracker.pid:
             with _faults_cannot_pass, descriptors.room():
                 if self._hangs:
@@ -209,6 +214,8 @@ class Guard:
         if self._run.role is Role.WORKER and not self._run.keeper:
             ended.append(self.the_run)  # nobody listens to a worker after this
         self._judge(ended)
+        self._forks.item = None
+        self._forks.collect(None)
         if self.has_judged:
             with _faults_cannot_pass:
                 # Another worker may still be using what this one has leaked.
@@ -280,6 +287,13 @@ class Guard:
         if spared and self._run.keeper:
             self._run.keeper.send(Spared(process.identity))
         return spared
+
+    def found_secrets(self, secrets: frozenset[str]) -> None:
+        """After a crash, it is the keeper that describes what was started with them."""
+        if self._run.keeper and (new := secrets - self._told_secrets):
+            self._told_secrets |= new
+            with suppress(OSError):  # the test has closed every descriptor, and may
+                self._run.keeper.send(*map(Secret, new))
 
     def found_helper(self, helper: Process) -> None:
         if self._run.keeper:

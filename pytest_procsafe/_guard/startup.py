@@ -1,6 +1,5 @@
 """Puts the run under a keeper where it can, and sees to what belongs to the run as a whole."""
 
-import atexit
 import logging
 import sys
 import threading
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_procsafe._core import descriptors
+from pytest_procsafe._core.exiting import after_exit_handlers
 from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._guard import known_leaks
@@ -116,7 +116,7 @@ class GuardedRun:
             run.add_finding(_TITLE, Verdict.COULD_NOT_GRADE, reason)
         self._exit: Exit | None = None
         if not run.keeper:
-            atexit.register(self._judge_at_exit)  # now, so that it runs after the suite's own
+            after_exit_handlers(self._judge_at_exit)
         table.keep_last_pid_at_hand()
         descriptors.reserve()
         self._guard = Guard(run, tracker)

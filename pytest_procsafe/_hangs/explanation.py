@@ -25,25 +25,41 @@ _TELLING = {
     Activity.FIFO,
     Activity.STOPPED,
 }
+_MAY_BE_READING = {Activity.READING, Activity.POLLING, Activity.RUNNING, Activity.LOCK}
 
 
 class Hang:
     """What some processes were doing at one moment. `names` has those that we call otherwise."""
 
-    def __init__(self, processes: Sequence[Description], names: Mapping[int, str]) -> None:
+    def __init__(
+        self, processes: Sequence[Description], names: Mapping[int, str], shows_paths: bool = True
+    ) -> None:
         self._processes = {
             each.pid: each._replace(command="pytest", fork=False) if each.pid in names else each
             for each in processes
         }
         self._names = names
-        self._waits = {each.pid: waits.wait_of(each.pid, each.pid) for each in processes}
+        self._shows_paths = shows_paths
+        self._waits = {pid: waits.wait_of(pid, pid) for pid in {*self._processes, *names}}
 
     @cached_property
     def _pipes(self) -> Pipes:
         return Pipes({*self._processes, *self._names})
 
-    def sentence(self, subject: str, pid: int, thread: int) -> str:
-        return _filled(f"{subject} is {self._doing(pid, waits.wait_of(pid, thread))}.")
+    def sentence(self, subject: str, pid: int, wait: Wait) -> str:
+        return _filled(f"{subject} is {self._doing(pid, wait)}.")
+
+    def stuck_threads(self, pid: int) -> list[str]:
+        """For a process that waits for one of them, and does not tell which."""
+
+        def is_telling(wait: Wait) -> bool:
+            if wait.activity is not Activity.READING:
+                return wait.activity in _TELLING or wait.activity is Activity.CHILD
+            end = self._pipes.end(pid, wait.argument)  # not the one on which xdist listens
+            return bool(end and self._pipes.other_side(end))
+
+        stuck = [*dict.fromkeys(filter(is_telling, waits.of_other_threads(pid)))][:_MOST_NAMED]
+        return [self.sentence("One of its threads", pid, wait) for wait in stuck]
 
     def others(self) -> list[str]:
         """A sentence for each process without a name that is stuck, and one for all its like."""
@@ -58,9 +74,8 @@ class Hang:
         sentences = []
         for each, wait in stuck:
             if count := alike.pop((each.command, wait.activity), 0):
-                more = f" So {'is 1' if count == 2 else f'are {count - 1:,}'} more like it." * (
-                    count > 1
-                )
+                how_many = "is 1" if count == 2 else f"are {count - 1:,}"
+                more = f" So {how_many} more like it." if count > 1 else ""
                 sentences.append(
                     _filled(f"{self._name(each.pid)} is {self._doing(each.pid, wait)}.{more}")
                 )
@@ -88,7 +103,7 @@ class Hang:
             case Activity.FILE_LOCK:
                 file, holders = waits.awaited_lock(pid, {*self._processes, *self._names})
                 if holders:
-                    on = printable(file) or "a file"
+                    on = printable(file) if file and self._shows_paths else "a file"
                     return f"waiting for a lock on {on} that {self._hold(holders)}"
             case Activity.STOPPED:
                 return "stopped, and does nothing until it gets SIGCONT"
@@ -101,16 +116,20 @@ class Hang:
     def _on_a_pipe(self, pid: int, wait: Wait) -> str:
         writes = wait.activity is Activity.WRITING
         possible = self._pipes.ends_of(pid, writes)
-        end = self._pipes.end(pid, wait.argument) or (possible[0] if len(possible) == 1 else None)
-        if end is None:
+        if wait.argument is None and len(possible) != 1:
             return f"{wait.activity}{self._pipes_of(pid, writes)}"
+        end = possible[0] if wait.argument is None else self._pipes.end(pid, wait.argument)
+        if end is None:  # a named one
+            return wait.activity
         holders = self._pipes.other_side(end)
         if holders == [pid]:
             return f"{wait.activity} whose other end only its own process holds"
         others = [each for each in holders if each != pid]
         who = self._hold(others) if others else "a process outside this tree holds"
         if writes:
-            return f"{wait.activity}, which {who} open without reading it"
+            doing = {self._waits[each].activity for each in others}
+            idle = " without reading it" if doing and doing.isdisjoint(_MAY_BE_READING) else ""
+            return f"{wait.activity}, which {who} open{idle}"
         if end.descriptor == 0:
             return f"waiting for input or the end of its stdin, a pipe that {who} open"
         return f"{wait.activity} that {who} open"
@@ -146,7 +165,8 @@ class Hang:
             return self._names[pid]
         if known := self._processes.get(pid):
             command = textwrap.shorten(known.command, 60, placeholder=" ...")
-            return f"`{command}` (pid {pid}{', an orphan' * known.orphan})"
+            what = "pytest's fork" if known.fork else f"`{command}`"
+            return f"{what} (pid {pid}{', an orphan' if known.orphan else ''})"
         stranger = tree.look(pid)  # whose arguments are none of our business
         return printable(f"`{stranger.name}` (pid {pid})") if stranger else f"pid {pid}"
 

@@ -26,8 +26,12 @@ def parse(dump: str) -> dict[int, list[Frame]]:
         if thread := re.match(_THREAD, line):
             stack = stacks[int(thread[1], 16)] = []
         elif frame := re.fullmatch(_FRAME, line):
-            file = frame[1].encode().decode("unicode_escape")
-            stack.append(Frame(file, int(frame[2]), frame[3]))
+            file, number, function = (
+                each.encode().decode("unicode_escape") for each in frame.groups()
+            )
+            stack.append(Frame(file, int(number), function))
+        elif line == "...":  # it stops at 100 threads, and the main one would have come last
+            stack = stacks[0] = []
     return stacks
 
 
@@ -38,8 +42,9 @@ def render(stack: list[Frame], root: str, with_source: bool) -> str:
     for file, number, function in reversed([*dict.fromkeys([*stack[:1], *ours])][:_MOST_FRAMES]):
         place = file.removeprefix(f"{root}/").removeprefix(frames.STANDARD_LIBRARY)
         source = linecache.getline(file, number).strip() if with_source else ""
-        lines.append(f"  {place}:{number} in {function}" + (f":  {source}" if source else ""))
-    return printable("\n".join(lines))
+        parts = filter(None, [f"  {place}:{number} in {function}", source])
+        lines.append(":  ".join(map(printable, parts)))
+    return "\n".join(lines)
 
 
 def _module(frame: Frame) -> str:

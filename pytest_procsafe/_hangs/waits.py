@@ -82,6 +82,13 @@ def wait_of(pid: int, thread: int) -> Wait:
     return Wait(activity or Activity.UNKNOWN, argument)
 
 
+def of_other_threads(pid: int) -> list[Wait]:
+    with suppress(OSError):
+        threads = sorted(map(int, os.listdir(f"/proc/{pid}/task")))
+        return [wait_of(pid, each) for each in threads if each != pid]
+    return []
+
+
 class End(NamedTuple):
     """One open end of a pipe."""
 
@@ -125,16 +132,18 @@ class Pipes:
 
 def awaited_lock(pid: int, among: Iterable[int]) -> tuple[str, list[int]]:
     """The file whose lock it waits for, and who holds that."""
-    rows = [line.replace(b"->", b"").split() for line in _text("/proc/locks").splitlines()]
-    waited = next((row for row in reversed(rows) if row[4:5] == [b"%d" % pid]), None)
+    lines = _text("/proc/locks").splitlines()
+    rows = [line.split() for line in lines if b"->" not in line]
+    waiters = [line.replace(b"->", b"").split() for line in lines if b"->" in line]
+    waited = next((row for row in waiters if row[4:5] == [b"%d" % pid]), None)
     if waited is None:
         return "", []
-    taker = next(int(row[4]) for row in rows if row[0] == waited[0])
+    takers = [int(row[4]) for row in rows if row[0] == waited[0] and int(row[4]) > 0]
     # The process that took it may have gone, and left it to those that inherited the file.
     holding = [each for each in among if each != pid and _descriptors_on(each, b" %s " % waited[5])]
     inode = b"\nino:\t%s\n" % waited[5].rpartition(b":")[2]
     file = _link(pid, next(iter(_descriptors_on(pid, inode)), None))
-    return file, holding or [taker]
+    return file, holding or takers
 
 
 def _descriptors_on(pid: int, sign: bytes) -> list[int]:

@@ -110,8 +110,10 @@ class Channel:
         # A newline before each too, in case another sender was killed in mid-line.
         os.write(self._descriptor, "".join(f"\n{transport.pack(m)}\n" for m in messages).encode())
 
-    def tell_progress(self, report: RunReport, files: ReportFiles, is_final: bool) -> None:
-        self.send(Progress(report, files, is_final))
+    def tell_progress(
+        self, report: RunReport, files: ReportFiles, is_final: bool, has_graded_junit: bool = False
+    ) -> None:
+        self.send(Progress(report, files, is_final, has_graded_junit))
 
     def forward(self, entries: list[Entry]) -> None:
         self.send(Late(entries))

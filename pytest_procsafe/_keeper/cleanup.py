@@ -28,14 +28,14 @@ def _wait_gone(keeper: Keeper, processes: list[Process], seconds: float) -> None
     _wait(keeper, lambda: [*filter(tree.still_alive, processes)], seconds)
 
 
-def end_workers(keeper: Keeper, briefing: Briefing) -> None:
+def end_workers(keeper: Keeper, briefing: Briefing, timed_out: bool) -> None:
     """Leave each xdist worker to its own keeper, which knows its test and its secrets."""
     for worker in briefing.workers:
-        if keeper.timed_out:
+        if timed_out:
             signals.send(worker.keeper, signal.SIGALRM)
         else:
             signals.send(worker.front, signal.SIGKILL)
-    _wait_gone(keeper, [worker.keeper for worker in briefing.workers], _WORKER_SECONDS)
+    _wait_gone(keeper, [each for worker in briefing.workers for each in worker], _WORKER_SECONDS)
 
 
 def _stop_by_their_rules(keeper: Keeper, briefing: Briefing, left: list[Process]) -> None:
@@ -49,7 +49,7 @@ def _stop_by_their_rules(keeper: Keeper, briefing: Briefing, left: list[Process]
             signals.send(process, signal.SIGKILL)
 
 
-def clear_up(keeper: Keeper, briefing: Briefing, cut_short: bool) -> list[Entry]:
+def clear_up(keeper: Keeper, briefing: Briefing, cut_short: bool, waits: bool) -> list[Entry]:
     terms = briefing.terms
     helping = {helper.identity for helper in briefing.helpers}
 
@@ -70,7 +70,7 @@ def clear_up(keeper: Keeper, briefing: Briefing, cut_short: bool) -> list[Entry]
         found[:] = unreported(left())
         return found
 
-    if look() and not (cut_short or keeper.timed_out):
+    if look() and waits:
         _wait(keeper, look, max(terms.grace, SHARED_SECONDS * bool(briefing.postponed.shared)))
     described = _describe(found, keeper, briefing)
     _stop_by_their_rules(keeper, briefing, found)

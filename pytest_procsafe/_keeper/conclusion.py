@@ -7,7 +7,7 @@ from pytest_procsafe._keeper import cleanup
 from pytest_procsafe._keeper.briefing import Briefing
 from pytest_procsafe._keeper.channel import Channel
 from pytest_procsafe._keeper.keeper import Keeper
-from pytest_procsafe._keeper.messages import KEEPER_KILLED, Terms
+from pytest_procsafe._keeper.messages import KEEPER_KILLED, Progress, Terms
 from pytest_procsafe._keeper.watchdog import Watchdog
 from pytest_procsafe._report import leak_text, outputs
 from pytest_procsafe._report.run_report import (
@@ -17,6 +17,7 @@ from pytest_procsafe._report.run_report import (
     GradedTest,
     ReportFiles,
     RunReport,
+    stamp,
 )
 from pytest_procsafe._system import signals
 
@@ -24,14 +25,12 @@ from pytest_procsafe._system import signals
 def of_pytest(keeper: Keeper, channel: Channel) -> int:
     """Returns the exit code, as `of_command` and `of_worker` do."""
     briefing = Briefing(channel, Terms())
-    late = _see_out(keeper, briefing)
-    return _amend(briefing, late, _returncode(keeper)).exit_code()
+    return _amend(briefing, *_see_out(keeper, briefing)).exit_code()
 
 
 def of_command(keeper: Keeper, channel: Channel, terms: Terms, report: str | None) -> int:
     briefing = Briefing(channel, terms)
-    late = _see_out(keeper, briefing)
-    returncode = _returncode(keeper)
+    late, returncode = _see_out(keeper, briefing)
     if report:
         _report_on_command(report, late, returncode)
     progress = briefing.progress
@@ -53,35 +52,40 @@ def _report_on_command(path: str, late: list[Entry], returncode: int) -> None:
 
 def of_worker(keeper: Keeper, channel: Channel, controller: Channel | None) -> int:
     briefing = Briefing(channel, Terms())
-    late = _see_out(keeper, briefing, is_worker=True)
+    late, _ = _see_out(keeper, briefing, is_worker=True)
     if controller:
         controller.forward(late)
     return keeper.returncode or 0
 
 
-def _returncode(keeper: Keeper) -> int:
-    """A runner that we had to end has none of its own."""
-    return 0 if keeper.timed_out else keeper.returncode or 0
-
-
-def _see_out(keeper: Keeper, briefing: Briefing, is_worker: bool = False) -> list[Entry]:
-    """Wait for the runner, and clean up after it. Returns what it could not know."""
+def _see_out(
+    keeper: Keeper, briefing: Briefing, is_worker: bool = False
+) -> tuple[list[Entry], int]:
+    """Wait for the runner, and clean up. Returns what it could not know, and its return code."""
     keeper.channel = briefing.channel
-    ending = Watchdog(keeper, briefing).wait(is_worker)
+    watchdog = Watchdog(keeper, briefing)
+    ending = watchdog.wait(is_worker)
     briefing.catch_up()
-    if keeper.timed_out and briefing.progress:
+    # A runner that we have to end has no return code of its own.
+    timed_out, returncode = keeper.returncode is None, keeper.returncode or 0
+    if timed_out and is_worker and watchdog.is_idle():
+        ending = None
+    if timed_out and briefing.progress:
         signals.signal_child(keeper.runner, signal.SIGKILL)
         keeper.wait(None)
-        keeper.timed_out = True
-    cleanup.end_workers(keeper, briefing)
+    cleanup.end_workers(keeper, briefing, timed_out)
     briefing.catch_up()
     is_stuck_exit = ending is not None and ending.verdict is Verdict.FAIL
-    cut_short = (keeper.timed_out or _died(briefing, _returncode(keeper))) and not is_stuck_exit
-    ending = ending or (_death(keeper, briefing, is_worker) if cut_short else None)
+    cut_short = (timed_out or _died(briefing, returncode)) and not is_stuck_exit
+    # xdist kills a worker whose exit handlers take 10 s, and thinks nothing of it.
+    is_xdists_doing = is_worker and briefing.exiting and returncode == -signal.SIGKILL
+    if cut_short and not (timed_out or is_xdists_doing):
+        ending = _death(keeper, briefing, is_worker)
     late: list[Entry] = [ending] if ending else []
     if ending and (test := briefing.channel.running()):
         late.append(GradedTest(test, ending.verdict, ending.text.partition("\n")[0]))
-    return [*late, *cleanup.clear_up(keeper, briefing, cut_short), *briefing.from_workers]
+    late += cleanup.clear_up(keeper, briefing, cut_short, waits=not (cut_short or timed_out))
+    return [*late, *briefing.from_workers], returncode
 
 
 def _death(keeper: Keeper, briefing: Briefing, is_worker: bool) -> Finding | None:
@@ -113,6 +117,11 @@ def _amend(briefing: Briefing, late: list[Entry], returncode: int) -> RunReport:
         report.add(entry)
     if late or (progress and not is_as_foreseen):
         # Had the runner lived, it would have told of its own entries.
-        files = progress.files if progress else None
-        outputs.publish(report, files, [*briefing.entries, *late])
+        outputs.publish(report, _files(progress) if progress else None, [*briefing.entries, *late])
     return report
+
+
+def _files(progress: Progress) -> ReportFiles:
+    files, verdicts = progress.files, {each.verdict for each in progress.report.tests.values()}
+    is_right = progress.is_final or progress.has_graded_junit or verdicts <= {Verdict.PASS, None}
+    return files if is_right else files._replace(earlier_junit=stamp(files.junit))

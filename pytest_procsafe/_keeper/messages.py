@@ -31,6 +31,7 @@ class Progress(NamedTuple):
     report: RunReport
     files: ReportFiles
     is_final: bool
+    has_graded_junit: bool = False  # until then, one that pytest has written lacks our verdicts
 
 
 class Debugging(NamedTuple):

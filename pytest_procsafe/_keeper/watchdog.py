@@ -3,8 +3,9 @@
 from pytest_procsafe._core.redact import escape, printable
 from pytest_procsafe._core.unpatched import os, signal, time
 from pytest_procsafe._core.verdict import Verdict
-from pytest_procsafe._hangs import stacks
+from pytest_procsafe._hangs import stacks, waits
 from pytest_procsafe._hangs.explanation import Hang
+from pytest_procsafe._hangs.waits import Activity
 from pytest_procsafe._keeper import cleanup
 from pytest_procsafe._keeper.briefing import Briefing
 from pytest_procsafe._keeper.keeper import Keeper
@@ -20,7 +21,7 @@ _PHASES = {"pytest_runtest_setup": "The set-up of ", "pytest_runtest_teardown": 
 
 
 class Watchdog:
-    """Waits for the runner. If it gives up, that still lives, and the keeper has `timed_out`."""
+    """Waits for the runner. If it gives up, that still lives."""
 
     def __init__(self, keeper: Keeper, briefing: Briefing) -> None:
         self._keeper = keeper
@@ -28,7 +29,8 @@ class Watchdog:
         self._spent = 0.0
         self._exiting_for = 0.0
         self._explained_timer = 0.0
-        self._stuck_exit: str | None = None
+        self._has_looked_at_exit = False
+        self._stuck_threads = ""
 
     def wait(self, is_worker: bool) -> Finding | None:
         briefing = self._briefing
@@ -39,15 +41,12 @@ class Watchdog:
                 return finding
             limit = briefing.terms.timeout
             # A worker's keeper is told by the controller's, once that has ended the controller.
-            if (
-                signal.SIGALRM in signal.sigpending()
-                if is_worker
-                else limit and self._spent >= limit
-            ):
+            is_told = signal.SIGALRM in signal.sigpending()
+            if is_told if is_worker else limit and self._spent >= limit:
                 who = "pytest" if briefing.progress else "the command"
                 return self._finding(Verdict.COULD_NOT_GRADE, f"{who} timed out after {limit:g} s")
-        if self._stuck_exit and (self._keeper.returncode or 0) < 0:  # xdist has lost patience
-            return Finding(THE_RUN, Verdict.FAIL, f"Python did not exit\n\n{self._stuck_exit}")
+        if self._stuck_threads and (self._keeper.returncode or 0) < 0:  # xdist has lost patience
+            return Finding(THE_RUN, Verdict.FAIL, f"Python did not exit\n\n{self._stuck_threads}")
         return None
 
     def _tick(self) -> bool:
@@ -60,7 +59,8 @@ class Watchdog:
         # Time at a debugger's prompt, or after Ctrl-Z, is the user's.
         if not self._briefing.is_debugged and not (front and front.state == "stopped"):
             self._spent += time.monotonic() - began
-            self._exiting_for += (time.monotonic() - began) * bool(self._briefing.exiting)
+            if self._briefing.exiting:
+                self._exiting_for += time.monotonic() - began
         return self._keeper.timed_out
 
     def _explain_before_pytest_timeout(self) -> None:
@@ -76,12 +76,27 @@ class Watchdog:
         if self._exiting_for >= limit:
             headline = f"Python had not exited {limit:g} s after pytest had finished"
             return Finding(THE_RUN, Verdict.FAIL, f"{headline}\n\n{self._explain_exit(exiting)[1]}")
-        if self._stuck_exit is None and self._exiting_for >= _NAME_THREADS_SECONDS:
-            is_for_a_thread, self._stuck_exit = self._explain_exit(exiting)
+        is_due = self._exiting_for >= _NAME_THREADS_SECONDS and not self._has_looked_at_exit
+        # Our signal would cut short any other wait, such as that of a handler in C.
+        if is_due and self._main_wait().activity is Activity.LOCK:
+            self._has_looked_at_exit = True
+            is_for_a_thread, text = self._explain_exit(exiting)
             if is_for_a_thread:
-                headline = f"Python cannot exit yet, and has {limit:g} s in all"
-                say(f"\nprocsafe: {headline}\n\n{self._stuck_exit}")
+                self._stuck_threads = text
+                say(f"\nprocsafe: Python cannot exit yet, and has {limit:g} s in all\n\n{text}")
         return None
+
+    def _main_wait(self) -> waits.Wait:
+        return waits.wait_of(self._keeper.runner, self._keeper.runner)
+
+    def _hang(self, names: dict[int, str]) -> Hang:
+        described = cleanup.describe_all(self._keeper, self._briefing)
+        return Hang(described, names, shows_paths=not self._briefing.has_redact_hook)
+
+    def is_idle(self) -> bool:
+        """Whether an xdist worker only waits for its controller."""
+        is_between_tests = not (self._briefing.channel.running() or self._briefing.exiting)
+        return is_between_tests and self._main_wait().activity is Activity.LOCK
 
     def _finding(self, verdict: Verdict, headline: str) -> Finding:
         # xdist's controller only waits for its workers, whose keepers speak for them.
@@ -91,12 +106,14 @@ class Watchdog:
     def _explain(self, with_stack: bool) -> str:
         briefing, runner = self._briefing, self._keeper.runner
         if briefing.progress is None:
-            hang = Hang(cleanup.describe_all(self._keeper, briefing), {})
+            hang = self._hang({})
             return "\n\n".join([*hang.others(), hang.tree()])
         test = escape(briefing.channel.running() or "pytest")
-        hang = Hang(cleanup.describe_all(self._keeper, briefing), {runner: test})
-        # Before the signal that asks for the stack, which interrupts the wait.
-        main, others = hang.sentence(test, runner, runner), hang.others()
+        wait = self._main_wait()  # at once: pytest-timeout's signal or ours will interrupt it
+        hang = self._hang({runner: test})
+        main, others = hang.sentence(test, runner, wait), hang.others()
+        if wait.activity is Activity.LOCK:
+            others[:0] = hang.stuck_threads(runner)
         stack = next(reversed(self._stacks().values()), []) if with_stack else []
         if phase := next(
             (_PHASES[each.function] for each in stack if each.function in _PHASES), ""
@@ -108,17 +125,19 @@ class Watchdog:
     def _explain_exit(self, exiting: Exiting) -> tuple[bool, str]:
         """With whether it is a thread that Python waits for."""
         runner = self._keeper.runner
-        hang = Hang(cleanup.describe_all(self._keeper, self._briefing), {runner: "pytest"})
+        hang = self._hang({runner: "pytest"})
         threads = {
-            each: hang.sentence(_phrase(each), runner, each.native_id) for each in exiting.threads
+            each: hang.sentence(_phrase(each), runner, waits.wait_of(runner, each.native_id))
+            for each in exiting.threads
         }
-        main, others = hang.sentence("An exit handler", runner, runner), hang.others()
+        main, others = hang.sentence("Python's exit", runner, self._main_wait()), hang.others()
         dumped = self._stacks()
         of_main = next(reversed(dumped.values()), [])
         joins = bool(of_main) and of_main[0].file.endswith("/threading.py")
         alive = [each for each in threads if each.ident in dumped] if joins else []
         # Python waits for no daemon thread, but multiprocessing does for its own.
-        awaited = [each for each in alive if not each.is_daemon] or alive
+        feeders = [each for each in alive if each.name == "QueueFeederThread"]
+        awaited = [each for each in alive if not each.is_daemon] or feeders
         stuck = [(threads[each], dumped[each.ident]) for each in awaited[:5]] or [(main, of_main)]
         parts = [
             part

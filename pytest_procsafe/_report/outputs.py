@@ -6,10 +6,18 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from pytest_procsafe._core.redact import escape
 from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._report import junit, leak_text
-from pytest_procsafe._report.leak import Leak
-from pytest_procsafe._report.run_report import THE_RUN, Entry, Finding, ReportFiles, RunReport
+from pytest_procsafe._report.leak import SHOWN, Leak
+from pytest_procsafe._report.run_report import (
+    THE_RUN,
+    Entry,
+    Finding,
+    GradedTest,
+    ReportFiles,
+    RunReport,
+)
 
 
 def publish(report: RunReport, files: ReportFiles | None, untold: list[Entry]) -> None:
@@ -44,6 +52,16 @@ def _announce(untold: list[Entry], verdict: Verdict) -> None:
         for leak in untold
         if isinstance(leak, Leak)
     ]
+    failed = {
+        each.test: 0
+        for each in untold
+        if isinstance(each, GradedTest) and each.verdict is Verdict.FAIL
+    }
+    if paragraphs and failed:  # pytest has not come to its summary
+        more = [f"and {len(failed) - SHOWN:,} more"] if len(failed) > SHOWN else []
+        paragraphs.append(
+            "\n  ".join(["\nThese tests had failed:", *map(escape, [*failed][:SHOWN]), *more])
+        )
     if paragraphs:
         say("\n".join(["", *paragraphs, f"\nprocsafe: the verdict is {verdict}"]))
 

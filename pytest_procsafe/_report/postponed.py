@@ -44,5 +44,7 @@ class Postponed:
                 like = shared.get((process.pid, process.start)) or escaped or otherwise
                 key = like.scope, like.test, like.fixture, like.cause
                 leak = leaks.setdefault(key, like._replace(processes=[]))
+            if leak.cause is Cause.ESCAPED:  # that line only started the tree that it has left
+                process = process._replace(started_at=None, lines=[])
             leak.processes.append(process)
         return [*leaks.values()]

@@ -170,6 +170,7 @@ class SessionPlugin:
                 with descriptors.room():  # the keeper must know, should it have to end the run
                     self._results.catch_up()
 
+    @pytest.hookimpl(tryfirst=True)
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self._run.interruption = excinfo.value
 
@@ -184,6 +185,9 @@ class SessionPlugin:
             status = error.code or 0 if isinstance(error, SystemExit) else error.returncode
             if status is not None:  # which we may have to overrule
                 session.exitstatus = status if isinstance(status, int) else 1
+        except KeyboardInterrupt as error:
+            self._run.interruption = error
+            raise
         except BaseException as error:  # from the teardown of a session that stopped early
             if not self.gives_up_on(error):
                 if self._has_a_part():
@@ -206,6 +210,8 @@ class SessionPlugin:
         did_not_pass = run.report.verdict is not Verdict.PASS
         if did_not_pass and self._junit_cases and run.files.has_junit:
             self._results.regrade_junit(self._junit_cases.ids)
+            if run.keeper:
+                run.keeper.tell_progress(run.report, run.files, False, has_graded_junit=True)
         if did_not_pass or self.config.hook.pytest_procsafe_summary.get_hookimpls():
             from pytest_procsafe._session import terminal
 

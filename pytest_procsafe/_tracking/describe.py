@@ -1,7 +1,7 @@
 """Turns processes into plain, redacted data that can be shown, stored and sent between runs."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 
 from pytest_procsafe._core import redact
@@ -14,9 +14,9 @@ from pytest_procsafe._tracking.owners import Claim, Member, Site
 _LONGEST_COMMAND = 2000
 
 
-def command_of(process: Process) -> str:
+def command_of(process: Process, secrets: Iterable[str] = ()) -> str:
     argv = table.argv(process.pid) or [process.name]
-    return redact.command_line(argv, table.environ(process.pid))[:_LONGEST_COMMAND]
+    return redact.command_line(argv, table.environ(process.pid), secrets)[:_LONGEST_COMMAND]
 
 
 def members(found: Sequence[Member], root: str = "") -> list[Description]:
@@ -30,8 +30,15 @@ def processes(
     """`found` has parents first. Paths are given from `root`."""
     described: list[Description] = []
     depths: dict[int, int] = {}
+    parents = {process.parent for process in found}
+    handed_down: dict[int, Set[str]] = {}  # a parent's secrets may be its child's plain arguments
     for process in found:
         claim = claims.get(process.pid)
+        secrets = (
+            claim.spawn.secrets if claim and claim.spawn else handed_down.get(process.parent, set())
+        )
+        if process.pid in parents:
+            handed_down[process.pid] = secrets | _secrets_of(process)
         sites = claim.spawn.sites if claim and claim.spawn else ()
         shown = len(described) < SHOWN
         depths[process.pid] = depths.get(process.parent, -1) + 1
@@ -40,7 +47,7 @@ def processes(
                 pid=process.pid,
                 start=process.start,
                 depth=depths[process.pid],
-                command=command_of(process),
+                command=command_of(process, secrets),
                 state=process.state,
                 age=table.age(process) if process.start else None,
                 ports=_ports(process) if shown else [],
@@ -49,7 +56,11 @@ def processes(
                 orphan=bool(claim and claim.orphan),
                 guessed=bool(claim and claim.guessed),
                 started_at=_place(sites[0], root) if sites else None,
-                lines=[(_place(each, root), _source(each, process)) for each in sites if shown],
+                lines=[
+                    (_place(each, root), _source(each, secrets | _secrets_of(process)))
+                    for each in sites
+                    if shown
+                ],
             )
         )
     return described
@@ -71,10 +82,13 @@ def _place(site: Site, root: str) -> str:
     return redact.escape(f"{file.removeprefix(root + os.sep) if root else file}:{line}")
 
 
-def _source(site: Site, process: Process) -> str | None:
+def _secrets_of(process: Process) -> set[str]:
+    return redact.secrets_of(table.argv(process.pid), table.environ(process.pid))
+
+
+def _source(site: Site, secrets: Iterable[str]) -> str | None:
     file, line = site
     with suppress(OSError, IndexError):
         text = linux.read_bytes(file).splitlines()[line - 1].decode("utf-8-sig", "replace")
-        secrets = redact.secrets_of(table.argv(process.pid), table.environ(process.pid))
         return redact.escape(redact.redact(text.strip(), secrets))
     return None

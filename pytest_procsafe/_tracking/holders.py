@@ -1,5 +1,6 @@
 """Tells whether anything that lasts still holds a process's handle, and so may yet stop it."""
 
+import contextvars
 import gc
 import sys
 from collections.abc import Iterable, Iterator
@@ -37,7 +38,7 @@ def held(handles: dict[int, object], roots: list[object], passing: type) -> set[
     wanted = {id(handle): pid for pid, handle in handles.items()}
     seen = set(map(id, _registries()))
     closed = set(map(id, _with_subclasses([passing, FrameType, TracebackType, *_event_loops()])))
-    layer = [sys.modules, exit_calls, *roots]
+    layer = [sys.modules, exit_calls, contextvars.copy_context(), *roots]
     while layer and not wanted.keys() <= seen:
         # A layer at a time, and mostly in C: with pandas loaded there are a million references.
         below = [*filter(gc.is_tracked, gc.get_referents(*layer))]
@@ -46,6 +47,16 @@ def held(handles: dict[int, object], roots: list[object], passing: type) -> set[
         seen |= new
         layer = [each for each in map(by_id.get, new) if id(type(each)) not in closed]
     return {pid for key, pid in wanted.items() if key in seen}
+
+
+def given_to_exit_handlers(members: Iterable[Member]) -> set[int]:
+    """Our own children for which a pid stands in, as in `atexit.register(os.kill, pid, 15)`."""
+    things: list[object] = []
+    for handler, args, kwargs in exit_calls:
+        of_psutil = getattr(getattr(handler, "__self__", None), "_pid", None)
+        things += [*args, *kwargs.values(), of_psutil]
+    numbers = {each for each in things if type(each) is int}
+    return {each.process.pid for each in members if not each.claim.orphan} & numbers
 
 
 def _registries() -> Iterator[object]:

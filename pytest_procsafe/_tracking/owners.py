@@ -16,6 +16,7 @@ class Spawn(NamedTuple):
 
     sites: tuple[Site, ...]  # the test's line, and the project's innermost if that is another
     handle: Callable[[], object] | None  # a weak reference to its `Popen`, or the like
+    secrets: frozenset[str] = frozenset()  # in our environment
 
 
 class Owner:

@@ -7,17 +7,19 @@ hook would slow down every audited call in the suite.
 import atexit
 import functools
 import os
+import subprocess
 import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from types import FrameType
+from types import FrameType, MethodType
 from typing import Any
 
 from pytest_procsafe._core import frames
 from pytest_procsafe._core.scope import Scope
 from pytest_procsafe._core.unpatched import thread
+from pytest_procsafe._system import multiprocessing, tree
 from pytest_procsafe._tracking import marks
 from pytest_procsafe._tracking.owners import Site, Spawn
 from pytest_procsafe._tracking.tracker import existing_tracker
@@ -33,7 +35,7 @@ _SPAWNERS = [
 _CALLERS_OF_TESTS = ("_pytest.runner", "_pytest.config")
 
 # What `atexit` has been given. It may be all that holds a handle, and it cannot be looked into.
-exit_calls: list[tuple[object, object, object]] = []
+exit_calls: list[tuple[object, tuple[object, ...], dict[str, object]]] = []
 
 _watching = False
 _main_thread = thread.get_ident()
@@ -69,8 +71,12 @@ def _handle(innermost: FrameType) -> Callable[[], object] | None:
         if module.startswith(("_pytest", "pluggy")):
             break
         if frame.f_code.co_varnames[:1] == ("self",) and frame.f_code.co_argcount:
+            variables = frame.f_locals
+            instance = variables.get("self")
+            if isinstance(variables, dict):  # a copy, before Python 3.13, which would outlast `del`
+                variables.clear()
             with suppress(TypeError):
-                return weakref.ref(frame.f_locals.get("self"))
+                return weakref.ref(instance)
     return None
 
 
@@ -97,6 +103,8 @@ def _mark_for_this_line() -> int | None:
         or getattr(_this_thread, "marked", False)
     ):
         return None
+    from pytest_procsafe._core.redact import secrets_of
+
     owner = tracker.current
     if tracker.thread_owners:
         wider = tracker.thread_owners.get(threading.current_thread())
@@ -106,12 +114,16 @@ def _mark_for_this_line() -> int | None:
     sites = _sites(caller, owner.file) or _sites(
         sys._current_frames().get(_main_thread), owner.file
     )
-    return tracker.new_mark(owner, Spawn(sites, _handle(caller)))
+    secrets = frozenset(secrets_of())  # `monkeypatch` will have taken them back when we describe it
+    if tracker.guard:
+        tracker.guard.found_secrets(secrets)
+    return tracker.new_mark(owner, Spawn(sites, _handle(caller), secrets))
 
 
 def _wrap(spawn: Callable[..., int]) -> Callable[..., int]:
     @functools.wraps(spawn)
     def spawn_marked(*args: Any, **kwargs: Any) -> int:
+        _watch_fork_servers()
         mark = _mark_for_this_line()
         if mark is None:
             return spawn(*args, **kwargs)
@@ -125,6 +137,21 @@ def _wrap(spawn: Callable[..., int]) -> Callable[..., int]:
         return pid
 
     return spawn_marked
+
+
+def _watch_fork_servers() -> None:
+    """Before one is started. It wears the mark of each request, for the worker to inherit."""
+    for module in multiprocessing.modules("forkserver"):
+        connect = getattr(module, "connect_to_new_process", None)
+        if isinstance(connect, MethodType):
+            vars(module)["connect_to_new_process"] = functools.partial(_connect_marked, connect)
+
+
+def _connect_marked(connect: MethodType, *args: object) -> object:
+    server = getattr(connect.__self__, "_forkserver_pid", None)
+    if server and server in tree.children_reader()(os.getpid()):
+        marks.give(server, _mark_for_this_line() or marks.UNMARKED)
+    return connect(*args)
 
 
 def _before_fork() -> None:
@@ -150,7 +177,10 @@ def _watch_exit_handlers() -> None:
         unregister(handler)
         exit_calls[:] = [call for call in exit_calls if call[0] != handler]
 
-    vars(atexit).update(register=register_and_note, unregister=unregister_and_note)
+    # Like the built-in functions, they must not become methods when a class holds them.
+    vars(atexit).update(
+        register=staticmethod(register_and_note), unregister=staticmethod(unregister_and_note)
+    )
 
 
 def watch_spawns() -> None:
@@ -159,9 +189,13 @@ def watch_spawns() -> None:
     if _watching:
         return
     _watching = True
-    for module_name, name in _SPAWNERS:
-        module = __import__(module_name)
-        if getattr(module, name, None):
-            setattr(module, name, _wrap(getattr(module, name)))
+    # Under eventlet, `Popen` comes from a private copy of its module.
+    of_popen = getattr(getattr(subprocess.Popen, "_execute_child", None), "__globals__", {})
+    places = [(vars(__import__(module)), name) for module, name in _SPAWNERS]
+    places += [] if of_popen is vars(subprocess) else [(of_popen, "_fork_exec")]
+    for namespace, name in places:
+        if namespace.get(name):
+            namespace[name] = _wrap(namespace[name])
+    _watch_fork_servers()
     _watch_exit_handlers()
     os.register_at_fork(before=_before_fork, after_in_child=_in_the_fork)

@@ -30,6 +30,8 @@ class GuardInCharge(Protocol):
 
     def found_helper(self, helper: Process) -> None: ...
 
+    def found_secrets(self, secrets: frozenset[str]) -> None: ...
+
 
 class _Root(enum.Enum):
     """The ways for a process to be the top of a tree."""
@@ -273,7 +275,7 @@ class Tracker:
 
     def _claim_on(self, pid: int, root: _Root | None) -> Claim | None:
         """The claim that we have, if it still holds; else a new one. None if the pid has gone."""
-        worn = marks.UNMARKED if root is _Root.FORK_SERVERS else marks.of(pid)
+        worn = marks.of(pid)
         claim = self._claims.get(pid)
         if not (root or (claim and claim.pinned)):
             return None
@@ -292,7 +294,9 @@ class Tracker:
 
     def _new_claim(self, process: Process, worn: int, root: _Root) -> Claim:
         """Whose is this process? The first rule that fits decides."""
-        mark = None if root is _Root.FORK_SERVERS else self._our_mark_on(process.pid, worn)
+        mark = self._our_mark_on(process.pid, worn)
+        if root is _Root.FORK_SERVERS and mark != worn:  # its environment is the server's
+            mark = None
         if root is _Root.CHILD and self.unmarked_children.get(process.pid) in self._marks:
             mark = self.unmarked_children[process.pid]
         if mark is not None:

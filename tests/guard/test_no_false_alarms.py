@@ -181,3 +181,26 @@ def test_we_keep_no_handle_alive(suite):
         """,
     )
     assert suite.pytest().verdicts == {"test_it": "pass"}
+
+
+def test_watching_spawns_and_exit_handlers_changes_nothing(suite):
+    suite.write(
+        "test_it.py",
+        """
+        import atexit, os, weakref
+
+        class TestIt:
+            register = atexit.register
+
+            def test_a_deleted_variable_is_gone(self):
+                thing = set()
+                reference = weakref.ref(thing)
+                os.waitpid(os.fork() or os._exit(0), 0)
+                del thing
+                assert reference() is None
+
+            def test_register_is_no_method(self):
+                assert self.register(int) is int
+        """,
+    )
+    assert suite.pytest().code == 0

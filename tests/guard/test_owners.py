@@ -391,3 +391,34 @@ def test_no_summary_still_shows_a_fixtures_leak(suite):
     output = suite.pytest(*IMPATIENT, "--no-summary").output
     assert output.count("_ LEAK in fixture server _") == 1
     assert (" 2 failed, 2 passed in " in output, "FAILURES" in output) == (True, False)
+
+
+def test_a_fork_servers_workers_have_their_own_lines_and_orphans(suite):
+    suite.write(
+        "test_it.py",
+        """
+        import multiprocessing, os, time, plant, pytest, subprocess
+        Process = multiprocessing.get_context("forkserver").Process
+
+        @pytest.fixture(scope="session", autouse=True)
+        def server():
+            process = subprocess.Popen(plant.NAP)
+            yield
+            plant.end(process)
+
+        def test_first(): Process(target=time.sleep, args=[300]).start()
+        def test_second(): Process(target=time.sleep, args=[300]).start()
+        def test_daemon():
+            worker = Process(target=os.system, args=["env -i setsid sleep 300 &"])
+            worker.start()
+            worker.join()
+        """,
+    )
+    result = suite.pytest(*IMPATIENT)
+    assert dict(
+        zip(result.blamed, (each["started_at"] for each in result.report["leaks"]), strict=True)
+    ) == {
+        "test_first": "test_it.py:10",
+        "test_second": "test_it.py:11",
+        "test_daemon": "test_it.py:14",
+    }

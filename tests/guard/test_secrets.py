@@ -70,3 +70,24 @@ def test_procsafe_run_knows_the_secrets_that_its_command_kept(suite):
     suite.write("program.py", LEAKS_SECRETS + "leak()")
     output = suite.run([*PROCSAFE, "run", sys.executable, "program.py"]).output
     assert ("CANARY6" in output, "CANARY1" in output) == (True, False)
+
+
+@pytest.mark.parametrize("ending", ["pass", "os._exit(0)"])
+def test_a_secret_that_only_the_test_or_a_parent_showed_to_be_one(suite, ending):
+    suite.write(
+        "test_it.py",
+        f"""
+        import os, subprocess, time
+        def test_it(monkeypatch):
+            monkeypatch.setenv("API_TOKEN", "CAN" + "ARY1")
+            subprocess.Popen(["sh", "-c", "sleep 300; :", os.environ["API_TOKEN"]], env={{}})
+            script = 'sh -c "touch up; sleep 300; :" $2; :'
+            subprocess.Popen(["sh", "-c", script, "x", "--password", "CAN" + "ARY2"])
+            while not os.path.exists("up"):
+                time.sleep(0.01)
+            {ending}
+        """,
+    )
+    result = suite.pytest("-o", "procsafe_grace=0.1")
+    assert len(result.report["leaks"]) >= 4
+    assert "CANARY" not in result.output + str(result.report)

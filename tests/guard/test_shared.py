@@ -1,8 +1,9 @@
 """A process that something still holds is shared, and the suite gets its chance to stop it."""
 
 import pytest
-from suites import IMPATIENT, PATIENT
+from suites import IMPATIENT, PATIENT, PYTEST
 
+PORTABLE = ("-o", "procsafe_backend=portable")
 PREAMBLE = """
 import atexit, functools, multiprocessing, os, subprocess, time, unittest, plant, pytest
 from concurrent.futures import ProcessPoolExecutor
@@ -23,6 +24,14 @@ def server():
 def test_first(): server()
 """,
     "atexit alone": "def test_first(): atexit.register(plant.end, subprocess.Popen(plant.NAP))",
+    "atexit, by its pid": """
+def test_first(): atexit.register(os.kill, subprocess.Popen(plant.NAP).pid, 15)
+""",
+    "a context variable": """
+import contextvars
+server = contextvars.ContextVar("server")
+def test_first(): server.set(subprocess.Popen(["cat"], stdin=subprocess.PIPE))
+""",
     "a module, until stdin ends": """
 def test_first():
     global cat
@@ -66,6 +75,19 @@ def test_under_xdist_and_verbose_it_is_listed(suite, backend):
     result = suite.pytest(*PATIENT, "-v", "-pxdist", "-n1", "-o", f"procsafe_backend={backend}")
     assert (result.code, len(result.report["shared"])) == (0, 1)
     assert "suite to stop:\n  test_it.py::test_first: 1 process, sleep 300\n" in result.output
+
+
+def test_an_exit_handler_that_is_older_than_the_guard_has_its_turn(suite):
+    suite.write(
+        "early.py",
+        "import atexit, plant\nservers = []\natexit.register(lambda: plant.end(servers[0]))",
+    )
+    suite.write(
+        "test_it.py",
+        f"{PREAMBLE}import early\ndef test_it(): early.servers.append(subprocess.Popen(plant.NAP))",
+    )
+    result = suite.run([*PYTEST, "-pearly", "-pprocsafe", "-oprocsafe_backend=portable"])
+    assert (result.code, "LEAK" in result.output) == (0, False)
 
 
 def test_strict_fails_it_at_once(suite):
@@ -131,9 +153,7 @@ def test_last(): pass
 """
 
 
-@pytest.mark.parametrize(
-    "options", [(), ("-pxdist", "-n1"), ("-o", "procsafe_backend=portable")], ids=" ".join
-)
+@pytest.mark.parametrize("options", [(), ("-pxdist", "-n1"), PORTABLE], ids=" ".join)
 def test_one_that_outlives_the_run_is_a_leak_and_so_is_its_daemon(suite, options):
     suite.write("test_it.py", NEVER_STOPPED)
     result = suite.pytest(*IMPATIENT, *options)
@@ -144,8 +164,22 @@ def test_one_that_outlives_the_run_is_a_leak_and_so_is_its_daemon(suite, options
         "sleep 301": "test_it.py::test_starts_a_daemon_through_it",
     }
     assert leaks["sleep 300"]["started_at"] == "test_it.py:5"
+    assert leaks["sleep 301"]["started_at"] is None
     assert "1 process that test_it.py::test_first started outlived the whole run" in result.output
     assert result.junit_results("LEAK in test_first") == ["failure"]
+
+
+def test_a_worker_without_a_keeper_leaves_it_to_the_controller(suite):
+    suite.write("test_it.py", f"{PREAMBLE}def test_it(): global p; p = subprocess.Popen(plant.NAP)")
+    result = suite.pytest(*IMPATIENT, *PORTABLE, "-pxdist", "-n1")
+    assert (result.code, result.blamed) == (1, ["test_it"])
+
+
+def test_a_busy_executor_does_not_hang_a_run_without_a_keeper(suite):
+    code = "executor = ProcessPoolExecutor(1)\ndef test_it(): executor.submit(time.sleep, 300)"
+    suite.write("test_it.py", PREAMBLE + code)
+    result = suite.pytest(*PORTABLE, "-o", "procsafe_exit_timeout=1")
+    assert (result.code, result.blamed) == (1, ["test_it"])
 
 
 def test_a_daemon_that_escapes_from_a_known_leak_is_not_excused(suite, workers):

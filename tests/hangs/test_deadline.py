@@ -34,6 +34,7 @@ SENTENCES = {
     "test_terminal": "`cat` (pid N) is waiting for input from a terminal.",
     "test_stopped": "`sleep 300` (pid N) is stopped",
     "test_file_lock": "/lock that `sleep 300` (pid N) holds.",
+    "test_in_a_thread": f"One of its threads is reading from {ORPHAN}",
     "test_in_c": "TEST is running, not waiting. hangs.py:L in test_in_c: sum(range(10**15))",
     "test_teardown": "The teardown of TEST is waiting for `sh -c sleep 300; : --token=***` "
     "(pid N) to exit. hangs.py:L in server: child.wait()",
@@ -45,11 +46,11 @@ def plain(text, test):
     return re.sub(r"\.py:\d+", ".py:L", text.replace(f"hangs.py::{test}", "TEST"))
 
 
-def run_to_the_deadline(suite, test, *options, prefix=()):
+def run_to_the_deadline(suite, test, *options, first="hangs.py::test_passes_first"):
     suite.use("hangs.py")
     suite.write("conftest.py", STARTS_THE_CLOCK_WHEN_READY)
-    tests = ["hangs.py::test_passes_first", f"hangs.py::{test}"]
-    return suite.run([*prefix, *suite.pytest_command("--procsafe-timeout=1", *tests, *options)])
+    tests = [first, f"hangs.py::{test}"]
+    return suite.pytest("--procsafe-timeout=1", *tests, *options)
 
 
 @pytest.mark.parametrize("test", SENTENCES)
@@ -72,6 +73,16 @@ def test_many_processes_stay_readable(suite):
     explanation = run_to_the_deadline(suite, "test_crowd").report["findings"][0]["reason"]
     assert "So are 299 more like it." in plain(explanation, "test_crowd")
     assert len(explanation.splitlines()) < 40
+
+
+def test_earlier_failures_are_listed_and_idle_workers_are_not(suite):
+    suite.write("test_it.py", "def test_fails(): assert False")
+    result = run_to_the_deadline(
+        suite, "test_stdin", "-pxdist", "-n2", "--dist=loadfile", first="test_it.py"
+    )
+    assert "These tests had failed:\n  test_it.py::test_fails\n" in result.output
+    assert result.output.count("timed out") == 2  # the run, and the one worker
+    assert [leak["command"] for leak in result.report["leaks"]] == ["cat"]
 
 
 def test_where_the_system_call_is_hidden_we_say_what_we_know(suite):
@@ -105,9 +116,10 @@ def test_when_procsafe_run_times_out(suite):
     assert "`yes` (pid N) is writing to a full pipe, which `" in plain(result.output, "")
 
 
-def test_time_at_a_debuggers_prompt_does_not_count(suite):
-    suite.write("test_it.py", "def test_it(): breakpoint()")
-    with on_terminal(suite, suite.pytest_command("--procsafe-timeout=3")) as terminal:
+@pytest.mark.parametrize("call", ["breakpoint()", "pdb.Pdb().set_trace()"])
+def test_time_at_a_debuggers_prompt_does_not_count(suite, call):
+    suite.write("test_it.py", f"import pdb\ndef test_it(): {call}")
+    with on_terminal(suite, suite.pytest_command("-s", "--procsafe-timeout=3")) as terminal:
         terminal.expect("(Pdb) ")
         time.sleep(3.2)
         terminal.type("c\n")

@@ -24,7 +24,7 @@ CAUSES = {
     ),
     "an exit handler": (
         "atexit.register(subprocess.Popen(['sleep', '300']).wait)",
-        "An exit handler is waiting for `sleep 300`",
+        "Python's exit is waiting for `sleep 300`",
     ),
 }
 
@@ -38,6 +38,24 @@ def test_it_is_ended_and_fails_with_the_cause(suite, cause, workers):
     assert result.reasons("fail")[0].startswith("Python had not exited 1 s after pytest")
     assert sentence in " ".join(result.output.split())
     assert result.blamed == ["test_it"] * (cause == "an exit handler")
+
+
+def test_a_daemon_thread_is_not_blamed_for_a_handler(suite):
+    code = "threading.Thread(target=time.sleep, args=[300], name='idle', daemon=True).start()"
+    suite.write("test_it.py", f"{PREAMBLE}{code}; atexit.register(threading.Event().wait)")
+    output = suite.pytest("-o", "procsafe_exit_timeout=1").output
+    assert ("Python's exit is waiting" in output, "idle" in output) == (True, False)
+
+
+def test_a_slow_handler_in_c_is_not_interrupted(suite):
+    code = "import ctypes; atexit.register(lambda: print('left', ctypes.CDLL(None).sleep(4)))"
+    suite.write("test_it.py", PREAMBLE + code)
+    assert suite.pytest().output.endswith("left 0\n")
+
+
+def test_a_slow_handler_that_xdist_ends_is_no_failure(suite):
+    suite.write("test_it.py", PREAMBLE + "atexit.register(time.sleep, 15)")
+    assert suite.pytest("-pxdist", "-n1").code == 0
 
 
 def test_a_thread_is_named_early_and_may_still_finish(suite):

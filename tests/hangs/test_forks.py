@@ -42,6 +42,22 @@ FAULTS = {
         "fail",
         "1 != 2",
     ),
+    "fails by pytest.raises": (
+        "def fails():\n with pytest.raises(OSError): pass\ndef test_it(): in_a_child(fails)",
+        "fail",
+        "DID NOT RAISE",
+    ),
+    "asserts, and the test skips": (
+        "def test_it(): in_a_child(wrong); pytest.skip()",
+        "fail",
+        "assert 1 == 2",
+    ),
+    "returns, before another teardown": (
+        "@pytest.fixture\ndef once(): yield; os.mkdir('torn down')\n"
+        "@pytest.fixture\ndef forks(once): yield; fork()\ndef test_it(forks): pass",
+        "fail",
+        RAN_ON,
+    ),
     "cannot grade": (
         "def test_it(): in_a_child(lambda: require(0, 'why'))",
         "could-not-grade",
@@ -65,7 +81,7 @@ def test_it_fails_the_right_test_once(suite, fault, workers):
     (element,) = next(
         each for each in result.junit.iter("testcase") if each.get("name") == "test_it"
     )
-    assert reason in element.text
+    assert (reason in element.text, "FileExistsError" in result.output) == (True, False)
     assert (suite.path / "runs").read_text() == "\n"
 
 
@@ -74,6 +90,10 @@ OWN_BUSINESS = {
     "another exception": "def test_it(): assert in_a_child(lambda: 1 / 0) == 1",
     "an assertion elsewhere": "import app\ndef test_it(): assert in_a_child(app.check) == 1",
     "a caught assertion": "def test_it(): in_a_child(lambda: pytest.raises(AssertionError, wrong))",
+    "a nested run's": "def test_it():\n"
+    " with open('inner.py', 'w') as file:\n"
+    "  file.write('from test_it import in_a_child\\ndef test_a(): assert not in_a_child(int)')\n"
+    " assert pytest.main(['-pprocsafe', 'inner.py']) == 0",
     "an expected failure": "@pytest.mark.xfail(strict=True)\ndef test_it(): in_a_child(wrong)",
 }
 
@@ -84,3 +104,23 @@ def test_other_endings_are_the_tests_own_business(suite, ending):
     suite.write("test_it.py", PREAMBLE + OWN_BUSINESS[ending])
     result = suite.pytest(*PATIENT)
     assert (result.code, result.verdicts) == (0, {"test_it": "pass"})
+
+
+def test_a_fork_that_fails_during_a_later_test_is_not_that_tests(suite, workers):
+    suite.write(
+        "test_it.py",
+        PREAMBLE
+        + """
+@pytest.fixture(scope="module")
+def server():
+    go = multiprocessing.get_context("fork").Event()
+    child = multiprocessing.get_context("fork").Process(target=lambda: go.wait() and wrong())
+    child.start()
+    return lambda: (go.set(), child.join())
+def test_first(server): pass
+def test_later(server): server()
+""",
+    )
+    result = suite.pytest(*workers, *(["--dist=loadfile"] if workers else []))
+    assert (result.code, result.verdicts) == (1, {"test_first": "pass", "test_later": "pass"})
+    assert result.reasons("fail")[0].endswith("It was forked during test_it.py::test_first.")

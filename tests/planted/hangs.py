@@ -4,6 +4,7 @@ import fcntl
 import os
 import signal
 import subprocess
+import threading
 import time
 from pathlib import Path
 
@@ -29,6 +30,12 @@ def test_orphan():
 def test_orphan_behind_poll():
     ready()
     subprocess.run("sleep 300 &", shell=True, capture_output=True)
+
+
+def test_in_a_thread():
+    reader = threading.Thread(target=test_orphan)
+    reader.start()
+    reader.join()
 
 
 def test_full_pipe():
