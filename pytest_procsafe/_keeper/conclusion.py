@@ -70,10 +70,13 @@ def _see_out(
     timed_out, returncode = keeper.returncode is None, keeper.returncode or 0
     if timed_out and is_worker and watchdog.is_idle():
         ending = None
-    if timed_out and briefing.progress:
+    ends_pytest = timed_out and briefing.progress is not None
+    if ends_pytest:  # not yet killed, so that its workers stay as they are
+        signals.signal_child(keeper.runner, signal.SIGSTOP)
+    cleanup.end_workers(keeper, briefing, timed_out)
+    if ends_pytest:
         signals.signal_child(keeper.runner, signal.SIGKILL)
         keeper.wait(None)
-    cleanup.end_workers(keeper, briefing, timed_out)
     briefing.catch_up()
     is_stuck_exit = ending is not None and ending.verdict is Verdict.FAIL
     cut_short = (timed_out or _died(briefing, returncode)) and not is_stuck_exit

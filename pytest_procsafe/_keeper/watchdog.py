@@ -44,6 +44,7 @@ class Watchdog:
             is_told = signal.SIGALRM in signal.sigpending()
             if is_told if is_worker else limit and self._spent >= limit:
                 who = "pytest" if briefing.progress else "the command"
+                who = "an xdist worker" if is_worker else who
                 return self._finding(Verdict.COULD_NOT_GRADE, f"{who} timed out after {limit:g} s")
         if self._stuck_threads and (self._keeper.returncode or 0) < 0:  # xdist has lost patience
             return Finding(THE_RUN, Verdict.FAIL, f"Python did not exit\n\n{self._stuck_threads}")

@@ -56,10 +56,7 @@ def take_from_pools(leaked: list[Process]) -> None:
     for module in modules("pool") if pids else ():
         for pool in (each for each in gc.get_objects() if issubclass(type(each), module.Pool)):
             workers = getattr(pool, "_pool", [])
-            others = [each for each in workers if getattr(each, "pid", None) not in pids]
-            if len(others) < len(workers):
+            if any(getattr(each, "pid", None) in pids for each in workers):
                 pool._terminate.cancel()
-                pool._state = module.TERMINATE
-                workers[:] = others
-                if not others:  # this thread, as it ends, would dismiss them too
-                    pool._worker_handler._state = module.TERMINATE
+                workers.clear()  # also of those that stay, which it would dismiss as it ends
+                pool._state = pool._worker_handler._state = module.TERMINATE

@@ -82,7 +82,7 @@ def test_earlier_failures_are_listed_and_idle_workers_are_not(suite):
     )
     assert "These tests had failed:\n  test_it.py::test_fails\n" in result.output
     assert result.output.count("timed out") == 2  # the run, and the one worker
-    assert [leak["command"] for leak in result.report["leaks"]] == ["cat"]
+    assert "run_worker" not in result.output
 
 
 def test_where_the_system_call_is_hidden_we_say_what_we_know(suite):
