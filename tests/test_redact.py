@@ -165,6 +165,7 @@ def test_the_same_letters_mean_nothing_to_other_programs(command, spell):
         "CREATE USER me IDENTIFIED BY '<a b>';",
         "ALTER ROLE me WITH PASSWORD '<a b>';",
         "-----BEGIN EC PRIVATE KEY-----\n<abc\ndef\n>-----END EC PRIVATE KEY-----",
+        "-----BEGIN PRIVATE KEY-----\n<abc\n>-----END PRIVATE KEY-----\nserver started",
         "mysql -u me \\\n  -p<abc> db; mkdir -pv x",
         "sshpass -p <abc> ssh -p 22 host",
         'run("mysql -p<abc>", cwd="here")',

@@ -1,7 +1,5 @@
 """Makes other programs' text safe to write: no secrets, no control characters."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

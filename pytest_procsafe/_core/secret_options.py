@@ -3,8 +3,6 @@
 Only the program tells `mysql -pv` from `mkdir -pv`, so we read on from its name, word by word.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise

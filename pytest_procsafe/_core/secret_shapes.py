@@ -47,7 +47,8 @@ _WITHOUT_A_NAME = [
     rf"""(?<![\w-])pwd{_QUOTE}?{_GAP}[:=]{_GAP}(?!["']/){_STRING}""",
 ]
 _WITH_A_NAME = [
-    r"private key(?: block)?-----(?:\s|\\n){1,4}(?P<bare>[\w+/=](?:[\w\s+/=:,\\]|-(?!-))*)",
+    r"begin [a-z0-9 ]{0,32}private key(?: block)?-----"
+    r"(?:\s|\\n){1,4}(?P<bare>[\w+/=](?:[\w\s+/=:,\\]|-(?!-))*)",
     rf"cookie: {{0,3}}(?P<bare>{_COOKIE}(?:; {{0,3}}{_COOKIE})*)",
     # YAML's block of text, and a line of YAML or ini, whose value may hold spaces
     rf"""(?m)^( {{0,64}})[\w.-]{{0,64}}?{_NAME}: [|>][+-]?\r?\n\1 {{1,8}}"""

@@ -1,7 +1,5 @@
 """Decides whether an entry's owner is gone. It only looks."""
 
-from __future__ import annotations
-
 import re
 import stat
 from collections.abc import Callable

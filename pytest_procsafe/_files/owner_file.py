@@ -1,7 +1,5 @@
 """The `OWNER` file: which process a directory belongs to."""
 
-from __future__ import annotations
-
 import json
 import stat
 import sys

@@ -1,7 +1,5 @@
 """Carries out decisions: locks an entry, checks it again, and has it removed."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 
 from pytest_procsafe._core.unpatched import os

@@ -1,7 +1,5 @@
 """The only module that deletes. It takes a directory's identity, never a bare name."""
 
-from __future__ import annotations
-
 import errno
 import re
 import stat

@@ -1,7 +1,5 @@
 """Where scratch directories live."""
 
-from __future__ import annotations
-
 import stat
 import tempfile
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """Decides about litter that has no `OWNER`. It only looks, and the reaper never uses it."""
 
-from __future__ import annotations
-
 import pwd
 import re
 import shlex

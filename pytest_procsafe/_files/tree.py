@@ -1,7 +1,5 @@
 """Lists what is in a directory, following no symlink and entering no mount."""
 
-from __future__ import annotations
-
 import stat
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """What the host says of a directory's entries: who uses them, and what is mounted in them."""
 
-from __future__ import annotations
-
 import re
 import stat
 import sys

@@ -11,7 +11,7 @@ from pytest_procsafe._hangs import waits
 from pytest_procsafe._hangs.waits import Activity, End, Pipes, Wait
 from pytest_procsafe._report import leak_text
 from pytest_procsafe._report.leak import Description
-from pytest_procsafe._system import table, tree
+from pytest_procsafe._system import tree
 
 _MOST_SENTENCES = 6
 _MOST_NAMED = 3
@@ -176,8 +176,8 @@ def _filled(sentence: str) -> str:
 
 
 def of_processes(processes: Sequence[Description]) -> str:
-    """For a child of the test that has timed out. Empty where the system does not tell."""
-    if not processes or table.unusable() or not os.access("/proc/self/wchan", os.F_OK):
-        return ""
+    """For a child of the test that has timed out. Only a list, where the system tells no more."""
+    if not os.access("/proc/self/wchan", os.F_OK):
+        return leak_text.listing([*processes])
     hang = Hang(processes, {os.getpid(): "the test"})
     return "\n\n".join([*hang.others(), hang.tree()])

@@ -126,7 +126,8 @@ class Child:
         if search.is_over:
             self._fail(f"closed its output before it printed anything that {wanted}")
         hint = supervisor.buffering_hint(start)
-        self._fail(f"printed nothing that {wanted} within {seconds:g} s{hint}")
+        why = supervisor.job.explanation()
+        self._fail(f"printed nothing that {wanted} within {seconds:g} s{hint}{why}")
 
     def send(self, text: str | bytes) -> None:
         """Type this at its terminal, or write it to its stdin. No newline is added."""
@@ -188,8 +189,9 @@ class Child:
         deadline = time.monotonic() + seconds
         while not supervisor.leader().has_ended():
             if not supervisor.job.wait(deadline - time.monotonic()):
+                why = supervisor.job.explanation()
                 supervisor.stop()
-                supervisor.give_up(f"was still running after {seconds:g} s")
+                supervisor.give_up(f"was still running after {seconds:g} s{why}")
         return self._known_returncode()
 
     def stop(self) -> int | None:
@@ -222,7 +224,7 @@ class Child:
             )
             if left := describe.members(job.members()):
                 fate = f"left {leak_text.count(left)} running" if has_ended else "was still running"
-                self._fail(f"{fate} {seconds:g} s after the signal\n\n{leak_text.listing(left)}\n")
+                self._fail(f"{fate} {seconds:g} s after the signal{job.explanation()}")
         finally:
             job.stop_tree(seconds=0)
 

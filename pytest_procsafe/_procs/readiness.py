@@ -112,7 +112,8 @@ class Wait:
                 fate = (
                     f"{ending} before it was ready" if ending else f"was not ready in {timeout:g} s"
                 )
-                return f"{fate}: {'; '.join(filter(None, [why, *others]))}"
+                missing = "; ".join(filter(None, [why, *others]))
+                return f"{fate}: {missing}{'' if ending else job.explanation()}"
             self._signs[0].pause(job, min(max(waited / 50, _SHORTEST_PAUSE), _LONGEST_PAUSE))
         return None
 

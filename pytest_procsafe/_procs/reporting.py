@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 
 from pytest_procsafe._core import verdict
-from pytest_procsafe._core.printable import printable
+from pytest_procsafe._core.redact import printable
 from pytest_procsafe._core.unpatched import os, time
 from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._procs import CHILDREN_PLUGIN, EVIDENCE_PLUGIN, uncaptured

@@ -61,6 +61,7 @@ def run(
     members: list[Member] = []
     try:
         timed_out = not job.wait(timeout)
+        why = job.explanation() if timed_out else ""
         if job.members():
             job.read_in_the_background()  # or a full pipe would keep them from ending
             if not timed_out:
@@ -70,7 +71,7 @@ def run(
         job.stop_tree()
 
     returncode = job.leader.returncode
-    ending = f"timed out after {timeout:g} s" if timed_out else leak_text.ending(returncode)
+    ending = f"timed out after {timeout:g} s{why}" if timed_out else leak_text.ending(returncode)
     if left:
         ending += f" and left {leak_text.count(left)} running\n\n{leak_text.listing(left)}\n"
         ending += f"\n{_advice(members, transcript)}"

@@ -1,7 +1,5 @@
 """Records the state of some trees, and says how two records differ."""
 
-from __future__ import annotations
-
 import stat
 import sys
 from collections.abc import Callable, Sequence

@@ -132,3 +132,21 @@ def test_a_deadline_that_nobody_can_keep_is_no_pass(suite):
     result = suite.pytest("--procsafe-timeout=60", "-o", "procsafe_backend=portable")
     assert result.reasons("could-not-grade")[0].startswith("--procsafe-timeout needs a keeper")
     assert "--procsafe-timeout must be more than 0" in suite.pytest("--procsafe-timeout=0").output
+
+
+TIMEOUTS = {
+    "run": "procs.run(STUCK, timeout=1).assert_passed()",
+    "wait": "procs.spawn(STUCK).wait(timeout=1)",
+    "readiness": "procs.spawn(STUCK, ready_port=0, timeout=1)",
+    "assert_output": "procs.spawn(STUCK).assert_output('never', within=1)",
+    "assert_stops": "procs.spawn(STUCK).assert_stops(signal.SIGWINCH, within=1)",
+}
+
+
+@pytest.mark.parametrize("call", TIMEOUTS)
+def test_when_procs_times_out(suite, call):
+    preamble = "import signal\nSTUCK = ['sh', '-c', 'yes | sleep 300']\n"
+    suite.write("test_it.py", f"{preamble}def test_it(procs): {TIMEOUTS[call]}")
+    (test,) = suite.pytest(guard=False).report["tests"]
+    sentence = "`yes` (pid N) is writing to a full pipe, which `sleep 300` (pid N) holds open"
+    assert sentence in plain(test["reason"], "")

@@ -107,6 +107,13 @@ class Job:
         found = survivors.now(self._place.tracker, [self.owner])
         return [each for each in found if each.process.alive]
 
+    def explanation(self) -> str:
+        """After a timeout: what its processes are waiting for, as paragraphs to append."""
+        from pytest_procsafe._hangs.explanation import of_processes
+
+        found = describe.members(self.members())
+        return f"\n\n{of_processes(found)}\n" if found else ""
+
     def _was_childless(self) -> bool:
         """True is certain, and spares a search."""
         return table.last_pid() == self.launcher.process.pid and self.launcher.has_ended()
