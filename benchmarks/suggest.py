@@ -5,15 +5,20 @@ import re
 import runpy
 import subprocess
 import sys
+from collections import Counter
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
+from benchmarks.controls import git
 from benchmarks.measure import ENVIRONMENT, best, heading, project, row, run_pytest, seconds
 
 PLANTED = runpy.run_path(str(Path(__file__).parents[1] / "tests/controls/planted.py"))
 SUITE = {"shop/__init__.py": PLANTED["SHOP"], "tests/test_sound.py": PLANTED["SOUND"]}
 SEARCH = ["-p", "pytest_procsafe", "--procsafe-gate=all", "--procsafe-suggest"]
+PROVE = ["-p", "pytest_procsafe", "--procsafe-gate=main", "--procsafe-prove"]
+# The change that is gated brings the planted tests, and mends these faults.
+FAULTS = {".lower()": "", "0 <= percent <= 100": "0 <= percent", ">= self.limit": "> self.limit"}
 
 # Notes the assertions that each mutant makes fail, by the rule that the gate uses. mutmut would
 # stop at a mutant's first failure, so it is also given the benefit of running every test.
@@ -60,6 +65,24 @@ def search():
     return len(assertions)
 
 
+def prove():
+    old = PLANTED["SHOP"]
+    for right, wrong in FAULTS.items():
+        old = old.replace(right, wrong)
+    with project({"shop/__init__.py": old, ".gitignore": "__pycache__\n"}) as path:
+        git(path, "init", "--initial-branch=main")
+        git(path, "add", "--all")
+        git(path, "commit", "--message=base")
+        (path / "tests").mkdir()
+        for name, text in SUITE.items():
+            (path / name).write_text(text)
+        time = best({"": lambda: run_pytest(path, *PROVE, "--procsafe-report=report.json")}, 3)[""]
+        assertions = json.loads((path / "report.json").read_bytes())["assertions"]
+    proofs = Counter(assertion["proof"] for assertion in assertions if assertion["proof"])
+    row("--procsafe-prove", f"{proofs.total()} of {len(assertions)} assertions, {time:.1f} s")
+    row("  by", ", ".join(f"{count} {proof}" for proof, count in proofs.most_common()))
+
+
 def mutmut(assertions):
     if not find_spec("mutmut"):
         row("mutmut", "not installed: see benchmarks/requirements.txt")
@@ -101,6 +124,7 @@ def the_sandbox():
 
 def main():
     heading("Assertions shown failing in the planted suite, which was written with the search")
+    prove()
     mutmut(search())
     heading("The search")
     a_small_change()

@@ -24,10 +24,11 @@ from pytest_procsafe._controls.trial.trial import When
 
 # What it costs to alter a statement. A changed one that ran just before the assertion is free.
 _UNCHANGED = 2.0
-_AN_ASSERTION_EARLIER = 1.0
+_FOR_ANOTHER_ASSERTION = 2.0
 _IN_SETUP = 1.5
 _ON_IMPORT = 1.0
-_NOT_SEEN_TO_RUN = 2.0
+_IN_A_SCRIPT = 2.0
+_NOT_SEEN_TO_RUN = 4.0
 _RAN_FIRST = 1.0  # and less, the later it ran
 _A_WORD_OF_ITS_OWN = -1.5  # that the assertion has too; less, the more statements have it
 _MOST_FOR_WORDS = -2.5
@@ -66,7 +67,12 @@ class EditGuesser:
         self._times: dict[tuple[ProjectFile, int], set[int]] = defaultdict(set)
         lines = [each for each in recording.lines if each.time < subject.end]
         self._count = len(lines)
-        self._stretches = {each.time for each in lines if each.time in self._earlier}
+        # The stretches in which the assertion itself ran, and the test's lines that bear on it.
+        began = recording.began
+        self._bearing = {0, max(self._earlier, default=began)} | {
+            max((t for t, key in self._earlier.items() if key.line < line), default=began)
+            for _, line in subject.feeding | subject.touching
+        }
         for index, (path, line, time) in enumerate(lines):
             self._order[files[path]][line] = index
             self._times[files[path], line].add(time)
@@ -125,7 +131,7 @@ class EditGuesser:
         for number in sorted(file.changed_lines & lines.keys()):
             if (text := lines[number].strip()) and not text.startswith(b"#"):
                 shared = _words(text.decode()) & _words(*self._subject.texts)
-                yield Mutation(_NOT_SEEN_TO_RUN + _A_WORD_OF_ITS_OWN * len(shared), number, b"\n")
+                yield Mutation(_IN_A_SCRIPT + _A_WORD_OF_ITS_OWN * len(shared), number, b"\n")
 
     def _places(self) -> list[_Place]:
         used = {
@@ -169,14 +175,14 @@ class EditGuesser:
             may_run = self._subject.starts_programs and file not in self._order
             is_tried = is_changed and may_run
             return _Place(_NOT_SEEN_TO_RUN, file, statement, "setup", None) if is_tried else None
-        last = max(times)
-        cost += _AN_ASSERTION_EARLIER * min(2, sum(time > last for time in self._stretches))
+        last = max(times & self._bearing - {0} or times)
+        cost += _FOR_ANOTHER_ASSERTION * (last not in self._bearing)
         index = max(self._order[file].get(line, 0) for line in statement.lines)
         cost += _RAN_FIRST * (1 - index / self._count) + _ON_IMPORT * statement.runs_on_import
         if not last:
             return _Place(cost + _IN_SETUP, file, statement, "setup", None)
         # If it ran for the earlier assertions too, they are spared.
-        after = self._earlier.get(last) if times - {0, last} else None
+        after = self._earlier.get(last) if any(0 < time < last for time in times) else None
         is_fair = after and self._subject.may_start_after(after)
         return _Place(cost, file, statement, "call", after if is_fair else None)
 

@@ -75,8 +75,8 @@ class Mutator:
             case ast.Assign(value=value):
                 yield self._replaced(_RESULT_DROPPED, value, "None", "None and ")
                 yield self._replaced(_RESULT_DROPPED, node, "pass", "if False: ")
-            case ast.Expr(ast.Yield(value)) if value:
-                yield self._replaced(_STATEMENT_DROPPED, node, "yield from ()", "if False: ")
+            case ast.Expr(ast.Yield()):
+                yield self._replaced(_RESULT_DROPPED, node, "yield from ()", "if False: ")
             case ast.Expr() | ast.Raise() | ast.AugAssign() | ast.Delete() | ast.Return():
                 yield self._replaced(_STATEMENT_DROPPED, node, "pass", "if False: ")
             case ast.Continue() | ast.Break():

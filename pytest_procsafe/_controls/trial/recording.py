@@ -65,6 +65,7 @@ class Recording:
     """What a test did with no sabotage, from which the search makes its guesses."""
 
     calls: list[RecordedCall] = field(default_factory=list)
+    began: int = 0  # the time at which the test's body did
     # The times at which each assertion was first reached, and first passed.
     reached: dict[AssertionKey, int] = field(default_factory=dict)
     passed: dict[AssertionKey, int] = field(default_factory=dict)
@@ -91,7 +92,8 @@ class CallRecorder(TraceListener):
 
     def test_began(self) -> None:
         if self._in_setup:
-            self._begin_stretch(next(self._clock))
+            self.recording.began = next(self._clock)
+            self._begin_stretch(self.recording.began)
         self._in_setup, self._since = False, None
         self._counts.clear()
         self._counts_since.clear()
