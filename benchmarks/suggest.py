@@ -76,7 +76,8 @@ def prove():
         (path / "tests").mkdir()
         for name, text in SUITE.items():
             (path / name).write_text(text)
-        time = best({"": lambda: run_pytest(path, *PROVE, "--procsafe-report=report.json")}, 3)[""]
+        arguments = [*PROVE, "--procsafe-report=report.json"]
+        time = best({"": lambda: run_pytest(path, *arguments, expect=1)}, 3)[""]
         assertions = json.loads((path / "report.json").read_bytes())["assertions"]
     proofs = Counter(assertion["proof"] for assertion in assertions if assertion["proof"])
     row("--procsafe-prove", f"{proofs.total()} of {len(assertions)} assertions, {time:.1f} s")

@@ -99,6 +99,10 @@ TESTS = """
         shown = output(sys.executable, "-c", code, env={"PYTHONPATH": ".:site"})
         assert shown != "mint 0\\n"
 
+    @control(sabotage.returns("os.path.basename", "x", call=1))
+    def test_our_own_calls_are_not_counted():
+        assert os.path.basename("a/b") == "b"
+
     @control(sabotage.returns("subprocess.getoutput", ""))
     def test_outside():
         assert subprocess.getoutput("echo 1")
@@ -111,6 +115,7 @@ ON_ANY_HOST = [
     "rewrite_below_a_shell",
     "with_a_pythonpath_of_its_own",
     "after",
+    "our_own_calls_are_not_counted",
     "edit_of_an_imported_module",
     "edit_in_a_child",
     "edit_of_a_python_script",
@@ -173,7 +178,10 @@ def test_what_has_no_effect_is_could_not_grade(unconfined, name, reason):
 def test_the_table_says_which_control_breaks_something_outside_the_project(unconfined):
     rows = unconfined.report["assertions"]
     outside = [row["by"] for row in rows if "outside the project" in row["note"]]
-    assert outside == ["test_it.py::test_outside[control:returns(subprocess.getoutput)]"]
+    assert [name.partition("control:")[2] for name in outside] == [
+        "returns(os.path.basename)]",
+        "returns(subprocess.getoutput)]",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -287,3 +287,14 @@ def test_a_suggested_marker_is_portable_and_breaks_nothing_out_of_sight(suite, n
     assert 'sabotage.returns("app.python", "")' in path
     assert 'sabotage.edit("app.py", ' in table
     assert "sabotage.program(" in child
+
+
+def test_a_change_that_removed_a_directory_can_be_undone(suite, namespaces):
+    suite.write("legacy/word.txt", "old")
+    suite.write("app.py", "def word():\n    return open('legacy/word.txt').read()\n")
+    commit(suite.path)
+    git(suite.path, "rm", "-r", "legacy")
+    suite.write("app.py", "def word():\n    return 'new'\n")
+    suite.write("test_it.py", "import app\ndef test():\n    assert app.word() == 'new'\n")
+    assert [*proofs(suite.pytest(*PROVE)).values()] == ["old-source"]
+    assert not (suite.path / "legacy").exists()

@@ -183,7 +183,8 @@ class Difference(NamedTuple):
     def fingerprint(self, is_test_code: Callable[[Path], bool]) -> str:
         """The same in two checkouts that have the same Python files against the same base."""
         digest = hashlib.sha256()
-        ours = (path for path in self.files if self.repository.tracks(path) or is_test_code(path))
+        tracks = self.repository.tracks
+        ours = (p for p, blob in self.files.items() if blob or tracks(p) or is_test_code(p))
         for path in self.old_contents(path for path in ours if path.suffix == ".py"):
             lines = (_content_of(path) or b"").splitlines()
             digest.update(repr((path.relative_to(self.repository.top).parts, lines)).encode())

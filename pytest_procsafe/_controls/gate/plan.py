@@ -138,9 +138,9 @@ class GatePlan:
             return {}
         paths = (
             path
-            for path in difference.files
+            for path, blob in difference.files.items()
             # Any other file that git does not know is more likely a run's output.
-            if path.suffix in (".py", ".sh") or difference.repository.tracks(path)
+            if blob or path.suffix in (".py", ".sh") or difference.repository.tracks(path)
             if self._project.is_source(path) and not difference.repository.is_left_out(path)
         )
         return {path: old or b"" for path, old in difference.old_contents(paths).items()}

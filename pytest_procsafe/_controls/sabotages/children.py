@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import marshal
+import mmap
 import pickle
 import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -30,7 +31,8 @@ class Children:
         """Writes below the `private` directories are thrown away when the trial ends."""
         self.project = project
         self.directory = directory / ".procsafe"
-        self.used_flag = self.directory / "used"
+        self.used_flag = self.directory / "used"  # for a program's stand-in to create
+        self._used = mmap.mmap(-1, 1)  # shared, since a forked child may be the one to call
         self.started: dict[str, None] = {}  # the programs' names
         self._private = private
         self._orders: list[tuple[str, str, str, bytes]] = []
@@ -50,8 +52,9 @@ class Children:
         @functools.wraps(original)
         def start(process: object, args: Any, *rest: object, **options: Any) -> None:
             env = os.environ if options.get("env") is None else options["env"]
-            if isinstance(env, Mapping) and isinstance(env.get("PYTHONPATH"), str):
-                options["env"] = {**env, "PYTHONPATH": self._ahead_of(env["PYTHONPATH"])}
+            path = env.get("PYTHONPATH") if isinstance(env, Mapping) else None
+            if isinstance(path, str) and self._ahead_of(path) != path:
+                options["env"] = {**env, "PYTHONPATH": self._ahead_of(path)}
             first = args[0] if args and isinstance(args, list | tuple) else args
             with suppress(TypeError):
                 if not options.get("shell"):
@@ -64,12 +67,12 @@ class Children:
         popen.__init__ = start
 
     def note_use(self) -> None:
-        write_bytes(self.used_flag, b"")
+        self._used[0] = 1
 
     @property
     def was_used(self) -> bool:
         """Whether the sabotage has had an effect, in any process."""
-        return os.access(self.used_flag, os.F_OK) or self.was_obeyed
+        return bool(self._used[0]) or os.access(self.used_flag, os.F_OK) or self.was_obeyed
 
     @property
     def was_obeyed(self) -> bool:

@@ -17,7 +17,7 @@ from pytest_procsafe._controls.sabotages.files import read_bytes, write_bytes
 from pytest_procsafe._controls.sabotages.kinds import Sabotage
 from pytest_procsafe._controls.sabotages.targets import CannotSabotage
 from pytest_procsafe._controls.source.naming import spell
-from pytest_procsafe._controls.source.project import resolved
+from pytest_procsafe._controls.source.project import Project, resolved
 from pytest_procsafe._core.unpatched import os
 
 if TYPE_CHECKING:
@@ -76,6 +76,7 @@ class FileEdit:
         with suppress(FileNotFoundError):
             modified = os.stat(path).st_mtime
         try:
+            os.makedirs(path.parent, exist_ok=True)
             write(self.after, 2)  # cached bytecode goes by the size, and the time in seconds
         except OSError as error:
             raise CannotSabotage(f"{path} cannot be edited: {error.strerror}") from None
@@ -138,6 +139,10 @@ class Edit(Sabotage):
         if (count := before.count(old)) != 1:
             raise CannotSabotage(f"{self.old!r} must occur once in {self.path}, not {count} times")
         return Edits([FileEdit(path, before, before.replace(old, new))]).spread(children)
+
+    def is_outside(self, project: Project) -> bool:
+        path = resolved(str(project.root / self.path))
+        return not path.is_relative_to(project.root) or project.is_test_code(path)
 
     def __repr__(self) -> str:
         return f"sabotage.edit({', '.join(map(spell, (self.path, self.old, self.new)))})"

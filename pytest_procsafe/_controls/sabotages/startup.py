@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 # Files beside the copy: what to break, whose lines to log, the log, and that an order had effect.
 ORDERS, WATCHED, LINES, OBEYED = "orders", "watched", "lines", "obeyed"
+_MOST_REPEATS = 1000  # of one line, after which its function goes on at its own speed
 
 
 class LineLog:
@@ -22,14 +23,17 @@ class LineLog:
 
     def __init__(self, directory: str) -> None:
         self._path = os.path.join(directory, LINES)
-        self._seen: set[tuple[str, int]] = set()
+        self._seen: dict[tuple[str, int], int] = {}
         # A test may mock these, and a daemon closes any descriptor that we kept.
         self._open, self._write, self._close = os.open, os.write, os.close
 
-    def note(self, file: str, line: int) -> None:
-        if (file, line) not in self._seen:
-            self._seen.add((file, line))
-            self._append(str(line).encode() + b" " + os.fsencode(file))
+    def note(self, file: str, frame: "FrameType") -> None:
+        place = file, frame.f_lineno
+        count = self._seen[place] = self._seen.get(place, 0) + 1
+        if count == 1:
+            self._append(str(frame.f_lineno).encode() + b" " + os.fsencode(file))
+        elif count > _MOST_REPEATS:
+            frame.f_trace_lines = False
 
     def mark(self, time: int) -> None:
         """What is noted from now on runs after this time."""
@@ -61,7 +65,7 @@ def _log_lines(directory: str, watched: "tuple[str, ...]") -> None:
 
     def on_line(frame: "FrameType", event: str, argument: object) -> "Any":
         if event == "line":
-            log.note(files[frame.f_code.co_filename], frame.f_lineno)
+            log.note(files[frame.f_code.co_filename], frame)
         return on_line
 
     def on_call(frame: "FrameType", event: str, argument: object) -> "Any":

@@ -87,7 +87,8 @@ class EditGuesser:
         edited = [file for file in self._changed if file.old]
         for file in edited:
             for hunk in file.hunks if len(file.hunks) > 1 else ():
-                near = {hunk.lines.start - 1, *hunk.lines}
+                # To undo only an import would prove no more than that a crash is noticed.
+                near = {hunk.lines.start - 1, *hunk.lines} - file.import_lines
                 if self._has_run(file, near) and (not file.is_python or parse(hunk.undo.after)):
                     yield self._undoing(hunk.undo, f":{hunk.lines.start}")
         for file in edited if len(self._changed) > 1 else ():

@@ -96,6 +96,11 @@ class ProjectFile:
         return {line for hunk in self.hunks for line in hunk.lines}
 
     @cached_property
+    def import_lines(self) -> set[int]:
+        imports = (s for s in self._tree.body if isinstance(s, ast.Import | ast.ImportFrom))
+        return {line for s in imports for line in range(s.lineno, (s.end_lineno or 0) + 1)}
+
+    @cached_property
     def _tree(self) -> ast.Module:
         return (parse(self.content) if self.is_python else None) or ast.Module([], [])
 

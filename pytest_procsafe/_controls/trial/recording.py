@@ -23,7 +23,11 @@ from pytest_procsafe._controls.trial.tracing import TraceListener, Tracer, is_su
 # Of one target between two assertions, and in all. Later calls are only counted.
 _MOST_ALIKE = 12
 _MOST_CALLS = 5000
-_OURS = ("pytest_procsafe._controls.", "pytest_procsafe._session.", "pytest_procsafe._guard.")
+# When we are the project: the parts that run the trial itself.
+_OURS = tuple(
+    f"pytest_procsafe.{part}"
+    for part in ("_controls.trial", "_controls.sabotages", "_controls.items", "_session", "_guard")
+)
 
 
 @dataclass(eq=False)
@@ -191,7 +195,7 @@ class CallRecorder(TraceListener):
 
     def _await_end(self, frame: FrameType, event: str, argument: Any) -> Tracer:
         if event == "line":
-            self._log.note(str(file_of(frame)), frame.f_lineno)
+            self._log.note(str(file_of(frame)), frame)
         if event == "line" or (call := self._open.get(frame)) is None:
             return self._await_end
         is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR

@@ -120,8 +120,8 @@ class SabotagedTest(TraceListener):
         self._started = True
         with self._blaming_the_sabotage():
             if isinstance(self._sabotage, Sabotage):
-                self._undo.enter_context(self._sabotage.spread(self._children))
                 self._is_outside = self._sabotage.is_outside(self._project)
+                self._undo.enter_context(self._sabotage.spread(self._children))
                 return
             self._children.note_use()
             self._undo.callback(self._monkeypatch.undo)
