@@ -17,6 +17,10 @@ from typing import NamedTuple
 _SET_BY_HOOKS = {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"} | {
     f"GIT_{kind}_PATHSPECS" for kind in ("LITERAL", "GLOB", "NOGLOB", "ICASE")
 }
+# The tags of `git ls-files -v` for what git takes as unchanged without looking: a file outside a
+# sparse checkout, and one that is assumed unchanged, as under `core.ignoreStat`.
+_SKIPPED = b"S", b"s"
+_UNWATCHED = *_SKIPPED, b"h"
 _FETCH_ALL = "`git fetch --unshallow`, or `fetch-depth: 0` in the checkout step"
 
 
@@ -41,21 +45,6 @@ def _read(directory: Path, *arguments: str, input: bytes = b"") -> bytes:
     if finished.returncode != 0:
         raise GitError(f"git {arguments[0]} failed: {os.fsdecode(finished.stderr).strip()}")
     return finished.stdout
-
-
-class _IndexEntry(NamedTuple):
-    tag: str  # as `git ls-files -v` gives it
-    mode: str
-    blob: str
-
-    @property
-    def is_sparse(self) -> bool:
-        return self.tag in "Ss"
-
-    @property
-    def is_unwatched(self) -> bool:
-        """Whether git takes it for unchanged without looking, as under `core.ignoreStat`."""
-        return self.is_sparse or self.tag.islower()
 
 
 @dataclass
@@ -106,12 +95,15 @@ class Repository:
         return _read(self.top, "rev-parse", "--is-shallow-repository").strip() == b"true"
 
     @cached_property
-    def _index(self) -> dict[Path, _IndexEntry]:
-        entries = {}
-        for record in _read(self.top, "ls-files", "-z", "-v", "--stage").split(b"\0")[:-1]:
-            header, _, name = record.partition(b"\t")
-            entries[self.top / os.fsdecode(name)] = _IndexEntry(*header.decode().split()[:3])
-        return entries
+    def _index(self) -> dict[str, bytes]:
+        """Each name's tag, mode and blob. As they come, for there may be a million."""
+        listed = _read(self.top, "ls-files", "-z", "-v", "--stage").split(b"\0")[:-1]
+        records = (record.partition(b"\t") for record in listed)
+        return {os.fsdecode(name): header for header, _, name in records}
+
+    def _header(self, path: Path) -> bytes:
+        is_inside = path.is_relative_to(self.top)
+        return self._index.get(path.relative_to(self.top).as_posix(), b"") if is_inside else b""
 
     def changed_since(self, base: str, in_use: Collection[Path] = ()) -> dict[Path, str | None]:
         """The files that may differ in the work tree, each with its blob then, if it had one.
@@ -122,12 +114,14 @@ class Repository:
         untracked = [self.top / os.fsdecode(name) for name in others.split(b"\0")[:-1]]
         for path in in_use:
             # A submodule is an entry of the index, and so a parent of its files.
-            if path.is_relative_to(self.top) and not self._index.keys() & {path, *path.parents}:
+            if path.is_relative_to(self.top) and not any(map(self.tracks, (path, *path.parents))):
                 untracked.append(path)
         blobs: dict[Path, str | None] = dict.fromkeys(untracked)
-        for path, entry in self._index.items():
-            if entry.is_unwatched and entry.mode.startswith("100") and not self.is_left_out(path):
-                blobs[path] = entry.blob
+        for entry, header in self._index.items():
+            if header.startswith(_UNWATCHED) and not self.is_left_out(self.top / entry):
+                _, mode, blob, _ = header.decode().split()
+                if mode.startswith("100"):
+                    blobs[self.top / entry] = blob
         fields = _read(self.top, "diff-index", "-z", "--no-renames", base, "--").split(b"\0")
         for header, name in zip(fields[:-1:2], fields[1::2], strict=True):
             old_mode, _, blob, *_ = header.decode().split()
@@ -135,18 +129,19 @@ class Repository:
         return dict(sorted(blobs.items()))
 
     def tracks(self, path: Path) -> bool:
-        return path in self._index
+        return bool(self._header(path))
 
     def head(self) -> str:
         return _read(self.top, "rev-parse", "HEAD").decode().strip()
 
     def is_left_out(self, path: Path) -> bool:
         """Whether the file belongs to the project, but not to this sparse checkout."""
-        return path in self._index and self._index[path].is_sparse and not path.exists()
+        return self._header(path).startswith(_SKIPPED) and not path.exists()
 
     def modules_named(self, names: Collection[str]) -> list[Path]:
         """The tracked files that such a module could be, in any directory."""
-        return [path for path in self._index if path.stem in names and path.suffix == ".py"]
+        files = {f"{name}.py" for name in names}
+        return [self.top / name for name in self._index if name.rpartition("/")[2] in files]
 
     def contents(self, blobs: Sequence[str]) -> list[bytes]:
         wanted = "".join(f"{blob}\n" for blob in blobs).encode()
