@@ -6,6 +6,7 @@ import pytest
 from planted import SHOP, VACUOUS, planted_rows, vacuous_suite
 from projects import commit, git
 from suites import XDIST
+from throwaway import WHO, Throwaway
 
 PROVE = ("--procsafe-gate=main", "--procsafe-prove")
 
@@ -298,3 +299,26 @@ def test_a_change_that_removed_a_directory_can_be_undone(suite, namespaces):
     suite.write("test_it.py", "import app\ndef test():\n    assert app.word() == 'new'\n")
     assert [*proofs(suite.pytest(*PROVE)).values()] == ["old-source"]
     assert not (suite.path / "legacy").exists()
+
+
+@pytest.mark.parametrize("who", WHO)
+def test_an_ordinary_user_and_root_get_proofs_from_a_child(suite, who):
+    suite.write("tool.py", "print('hello')\n")
+    test = """
+    import subprocess, sys
+    def test():
+        assert subprocess.check_output([sys.executable, "tool.py"]) == b"hello\\n"
+    """
+    suite.write("test_it.py", test)
+    result = Throwaway(suite, who).pytest("--procsafe-gate=all", "--procsafe-prove")
+    assert (result.code, [*proofs(result).values()]) == (0, ["mutant"])
+    assert (suite.path / "tool.py").read_text() == "print('hello')\n"
+
+
+def test_a_host_that_cannot_confine_a_trial_proves_nothing_and_blames_no_assertion(suite):
+    suite.write("app.py", "def one():\n    return 1\n")
+    suite.write("test_it.py", "import app\ndef test():\n    assert app.one() == 1\n")
+    result = Throwaway(suite, WHO[0], "neither").pytest("--procsafe-gate=all", "--procsafe-prove")
+    (row,) = result.report["assertions"]
+    assert (result.code, row["verdict"]) == (2, "could-not-grade")
+    assert "procsafe_sandbox = off" in result.output
