@@ -322,3 +322,16 @@ def test_a_host_that_cannot_confine_a_trial_proves_nothing_and_blames_no_asserti
     (row,) = result.report["assertions"]
     assert (result.code, row["verdict"]) == (2, "could-not-grade")
     assert "procsafe_sandbox = off" in result.output
+
+
+@pytest.mark.parametrize(
+    ("start", "encoding"), [("", "utf-8-sig"), ("# coding: latin-1\n", "latin-1")]
+)
+def test_a_file_as_windows_saves_it_gets_the_same_mutant(suite, namespaces, start, encoding):
+    code = f'{start}def sizes(): return {{"é": 1}}\n'
+    (suite.path / "app.py").write_text(code, encoding, newline="\r\n")
+    suite.write(
+        "test_it.py", "import app\ndef test():\n    assert [*app.sizes().values()] == [1]\n"
+    )
+    (row,) = suite.pytest("--procsafe-gate=all", "--procsafe-prove").report["assertions"]
+    assert row["by"].endswith('+ def sizes(): return {"é": 2}')
