@@ -1,5 +1,5 @@
 """On a loaded machine: runs ended at random moments, by signals, KILL to each of our own
-processes or kills by name; cancelled runs with a busy PostgreSQL;, and many clean tests.
+processes or kills by name; cancelled runs with a busy PostgreSQL; and many clean tests.
 
 It kills by name, so it goes on only in namespaces of its own.
 """
