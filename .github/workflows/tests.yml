@@ -42,3 +42,21 @@ jobs:
       - run: sudo apt-get update -q && sudo apt-get install -qy postgresql redis-server
       - run: pip install '.[test]' -r examples/service/requirements.txt
       - run: pytest -n2 tests/test_examples.py
+
+  gate:
+    if: github.event_name == 'pull_request'
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - run: sudo apt-get update -q && sudo apt-get install -qy redis-server tini
+      - name: Allow the namespaces that the sandbox and the tests use
+        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
+      - run: pip install -e '.[test]'
+      - run: >
+          pytest -n auto --procsafe-gate="origin/$GITHUB_BASE_REF" --procsafe-prove
+          -o procsafe_gate_requires=test
