@@ -81,7 +81,7 @@ class Sign:
             job.wait(seconds)
 
 
-class Wait:
+class ReadinessWait:
     """For one start. It is made beforehand, since what an earlier start left is no sign."""
 
     def __init__(self, readiness: Readiness, cwd: str | None, search: Search | None) -> None:

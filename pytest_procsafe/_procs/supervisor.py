@@ -72,7 +72,7 @@ class Supervisor:
             raise RuntimeError("its Procs is closed, or belongs to the parent of this fork")
         output, signs = self.transcript.outputs[0], self._signs
         search = Search(signs.output, output.position()) if signs.output else None
-        wait = readiness.Wait(signs, self.command.cwd, search)
+        wait = readiness.ReadinessWait(signs, self.command.cwd, search)
         self.job = Job(self._place, self.command, self.transcript, self._terms, self._width)
         self.command = self.command.from_here()
         self._is_accounted_for, self._may_fork_again = True, False
