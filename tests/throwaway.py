@@ -45,7 +45,7 @@ class Throwaway:
         self.home.mkdir()
         suite.env |= {"HOME": str(self.home)}
         unshare = ["unshare", *(["-r"] if os.geteuid() else []), "-pfnmi", "--mount-proc"]
-        self.prefix = [*unshare, "--kill-child", sys.executable, "-I", str(MACHINE)]
+        self.prefix = [*unshare, "--kill-child", sys.executable, "-EsB", str(MACHINE)]
         self.prefix += [str(self.directory), who, ",".join(HOSTS[host])]
         _require([*unshare, "true"], "this user cannot make namespaces")
 

@@ -16,12 +16,12 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from deny import NUMBERS, deny
+
 directory, who, refused, *command = sys.argv[1:]
 libc = ctypes.CDLL(None, use_errno=True)
 USER, PORT, BIND, RECURSIVE = 54321, 8123, 0x1000, 0x4000
 TEMPORARY = ["/tmp", "/var/tmp", "/dev/shm"]
-UNSHARE, MOUNT = {"x86_64": (272, 165), "aarch64": (97, 40)}.get(os.uname().machine, (0, 0))
-CALLS = {"unshare": UNSHARE, "mount": MOUNT, "landlock": 444}
 
 
 def call(name, *arguments):
@@ -67,16 +67,6 @@ def become_the_user():
             Path(f"/proc/self/{name}").write_text(text or f"{USER} 0 1")
 
 
-def refuse(names):
-    steps = [(0x20, 0, 0, 0)]
-    for name in names:
-        steps += [(0x15, 0, 1, CALLS[name]), (6, 0, 0, 0x5_0001)]
-    steps.append((6, 0, 0, 0x7FFF_0000))
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    call("prctl", 38, 1, 0, 0, 0)
-    call("prctl", 22, 2, struct.pack("HP", len(steps), ctypes.addressof(code)), 0, 0)
-
-
 def start(argv, program=None, refused=()):
     if (pid := os.fork()) == 0:
         try:
@@ -86,7 +76,7 @@ def start(argv, program=None, refused=()):
                 os.setsid()
             become_the_user()
             if refused:
-                refuse(refused)
+                deny(refused)
             os.execvp(program or argv[0], argv)
         finally:
             os._exit(127)
@@ -125,7 +115,7 @@ try:
     if refused == "proc":
         call("mount", "/dev/null", "/proc/version", None, BIND, None)
         refused = ""
-    if refused and not UNSHARE:
+    if refused and "unshare" not in NUMBERS:
         raise OSError("the numbers of this processor's system calls are not known")
     set_up_files()
     with socket.socket() as any_socket:
