@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import NoReturn
 
-from pytest_procsafe._containment import layout
+from pytest_procsafe._containment import housekeeping, layout
 from pytest_procsafe._containment.container import Container, NotContained, refusal
 from pytest_procsafe._containment.terms import ContainerTerms
 from pytest_procsafe._keeper import launch
@@ -28,12 +28,12 @@ def run_command(
     reports = [path for option, path in pairwise(words) if option in _REPORT_OPTIONS]
     programs = [program for program in command.argv[:1] if "/" in program]
     places = layout.plan([*shared, *programs], filter(None, [command.report, *reports]))
-    files = ReportFiles(json=command.report)
+    housekeeping.reap_old_scratch()
     try:
-        container = Container(ContainerTerms(has_own_network, places, files=files))
+        container = Container(ContainerTerms(has_own_network, places))
         launch.run_command(command, prepare, finish, container)
     except NotContained as error:
         report = RunReport.of([refusal(str(error))])
-        outputs.publish(report, files, [*report.findings])
+        outputs.publish(report, ReportFiles(json=command.report), [*report.findings])
         finish(0)  # it has left nothing to keep
         signals.exit_now(report.exit_code())

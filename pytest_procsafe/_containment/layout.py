@@ -46,6 +46,10 @@ def temporary_directory() -> str:
     return os.path.realpath(next(filter(os.path.isdir, named), "/tmp"))
 
 
+def scratch_root() -> str:
+    return os.environ.get("PROCSAFE_ROOT") or f"{temporary_directory()}/procsafe-{os.geteuid()}"
+
+
 def plan(inputs: Iterable[str], outputs: Iterable[str]) -> Layout:
     """`inputs` stay the host's if they exist, and `outputs` may be made or replaced later."""
     candidates = {temporary_directory(), *map(os.path.realpath, ("/tmp", "/dev/shm"))} - {"/"}
@@ -84,10 +88,9 @@ def _roots() -> list[str]:
         user = getpass.getuser()
     except (KeyError, OSError):
         user = "unknown"
-    temporary = temporary_directory()
     roots = [
-        f"{os.environ.get('PYTEST_DEBUG_TEMPROOT') or temporary}/pytest-of-{user}",
-        os.environ.get("PROCSAFE_ROOT") or f"{temporary}/procsafe-{os.geteuid()}",
+        f"{os.environ.get('PYTEST_DEBUG_TEMPROOT') or temporary_directory()}/pytest-of-{user}",
+        scratch_root(),
         f"/tmp/procsafe-ports-{os.geteuid()}",
     ]
     for root in roots:

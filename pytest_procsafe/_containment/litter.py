@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pytest_procsafe._containment.layout import Layout
 from pytest_procsafe._core import transport
-from pytest_procsafe._core.redact import printable
+from pytest_procsafe._core.redact import HIDDEN, escape, printable
 from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._files import tree
 from pytest_procsafe._system import linux
@@ -19,11 +19,16 @@ Made = tuple[str, int]
 
 
 class MadeBy(NamedTuple):
-    """pytest's note to the keeper. `evidence` is where a copy is kept."""
+    """pytest's note to the keeper. Only pytest can ask the suite's hook what to hide in a path."""
 
     made: Made
-    test: str
-    evidence: str | None
+    shown: str
+    test: str | None
+    remarks: tuple[str, ...]  # about its copy in the evidence
+
+
+class LitterFails(NamedTuple):
+    """pytest's note that `procsafe_litter` says so."""
 
 
 class Litter(NamedTuple):
@@ -32,7 +37,10 @@ class Litter(NamedTuple):
     path: str
     bytes: int
     test: str | None
-    evidence: str | None
+    remarks: tuple[str, ...]
+
+
+Note = MadeBy | LitterFails | Litter
 
 
 def entries_of(directory: str, expected: set[str]) -> Iterator[Made]:
@@ -40,21 +48,26 @@ def entries_of(directory: str, expected: set[str]) -> Iterator[Made]:
         yield from ((each.path, each.inode()) for each in entries if each.path not in expected)
 
 
-def tell(notes: int, news: Iterable[MadeBy | Litter]) -> None:
+def tell(notes: int, news: Iterable[Note]) -> None:
     os.write(notes, "".join(f"\n{transport.pack(each)}\n" for each in news).encode())
 
 
-def find(layout: Layout, notes: str) -> list[Litter]:
-    """Ours, and what the keepers of xdist's workers have told of."""
-    told = []
-    for line in linux.read_bytes(notes).split():
+def read_notes(path: str) -> list[Note]:
+    notes = []
+    for line in linux.read_bytes(path).split():
         with suppress(Exception):  # its writer was killed
-            told.append(transport.unpack(line.decode()))
-    makers = {each.made: each for each in told if isinstance(each, MadeBy)}
-    found, expected = [each for each in told if isinstance(each, Litter)], layout.expected
+            notes.append(transport.unpack(line.decode()))
+    return notes
+
+
+def find(layout: Layout, notes: list[Note], has_redact_hook: bool) -> list[Litter]:
+    """Ours, and what the keepers of xdist's workers have told of."""
+    makers = {each.made: each for each in notes if isinstance(each, MadeBy)}
+    found, expected = [each for each in notes if isinstance(each, Litter)], layout.expected
     for directory in layout.watched:
         for made in entries_of(directory, expected):
-            _, test, evidence = makers.get(made, (None, None, None))
+            unnoted = f"{directory}/{HIDDEN}" if has_redact_hook else made[0]
+            _, shown, test, remarks = makers.get(made, MadeBy(made, unnoted, None, ()))
             size = tree.size(made[0], ()) or 0
-            found.append(Litter(printable(made[0]), size, test, evidence))
+            found.append(Litter(escape(printable(shown)), size, test, remarks))
     return sorted(found, key=lambda each: (each.test or "", each.path))

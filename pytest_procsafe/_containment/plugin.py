@@ -3,17 +3,18 @@
 import argparse
 import os
 import sys
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import suppress
-from typing import NoReturn
+from functools import cached_property
+from typing import TYPE_CHECKING, NoReturn
 
 import pytest
 
-from pytest_procsafe._containment import layout, litter
+from pytest_procsafe._containment import housekeeping, layout, litter
 from pytest_procsafe._containment.container import Container, NotContained, refusal
-from pytest_procsafe._containment.litter import Made, MadeBy
+from pytest_procsafe._containment.litter import LitterFails, Made, MadeBy, Note
 from pytest_procsafe._containment.terms import ContainerTerms
-from pytest_procsafe._core import unpatched
+from pytest_procsafe._core import descriptors, unpatched
 from pytest_procsafe._core.redact import escape, printable
 from pytest_procsafe._core.test_ids import parse_id
 from pytest_procsafe._files import names
@@ -21,18 +22,19 @@ from pytest_procsafe._guard import startup
 from pytest_procsafe._keeper import channel
 from pytest_procsafe._session.run_state import Role, RunState
 
+if TYPE_CHECKING:
+    from pytest_procsafe._containment.evidence import LitterEvidence
+
 
 def switch_on(run: RunState, options: argparse.Namespace, is_late: bool) -> None:
     """With the guard. It returns only in a process that is contained."""
-    settings = run.settings
+    settings, said = run.settings, []
     wants_network = settings.contain == "network"
-    terms = ContainerTerms(
-        wants_network,
-        _plan(run, options),
-        settings.litter_fails,
-        run.files,
-        settings.could_not_grade_exit,
-    )
+    evidence_home = names.evidence_home(settings.artifacts, str(run.config.rootpath))
+    terms = ContainerTerms(wants_network, _plan(run, options, evidence_home))
+    if not ContainerTerms.inherited():
+        housekeeping.reap_old_scratch()
+        said = housekeeping.prune_evidence(evidence_home)
     try:
         why_not = startup.switch_on(run, is_late, Container(terms))
     except NotContained as error:
@@ -43,7 +45,7 @@ def switch_on(run: RunState, options: argparse.Namespace, is_late: bool) -> None
         advice = f"start it with `procsafe run --contain{'=network' * wants_network}`"
         cause = f" ({why_not})" if why_not else ""
         refuse(run, f"it has no keeper of its own{cause}. To have one, {advice}.")
-    run.config.pluginmanager.register(ContainedRun(run, actual), "procsafe-containment")
+    run.config.pluginmanager.register(ContainedRun(run, actual, said), "procsafe-containment")
 
 
 def refuse(run: RunState, reason: str) -> NoReturn:
@@ -56,7 +58,7 @@ def refuse(run: RunState, reason: str) -> NoReturn:
     sys.exit(run.report.exit_code())
 
 
-def _plan(run: RunState, options: argparse.Namespace) -> layout.Layout:
+def _plan(run: RunState, options: argparse.Namespace, evidence_home: str) -> layout.Layout:
     config, given = run.config, vars(options)
     root = str(config.rootpath)
     inputs = [root, str(config.inipath or root), *run.settings.contain_share]
@@ -67,10 +69,13 @@ def _plan(run: RunState, options: argparse.Namespace) -> layout.Layout:
         run.files.junit,
         given.get("htmlpath"),
         given.get("log_file"),
+        given.get("debug"),
         *(coverage.values() if isinstance(coverage, dict) else ()),
         os.environ.get("COVERAGE_FILE"),
     ]
-    directories = [names.evidence_home(run.settings.artifacts, root)]
+    with suppress(ValueError):  # under `-p no:logging`
+        outputs.append(config.getini("log_file"))
+    directories = [evidence_home]
     with suppress(ValueError):  # under `-p no:cacheprovider`
         directories.append(os.path.join(root, os.path.expandvars(config.getini("cache_dir"))))
     if basetemp := given.get("basetemp"):
@@ -87,14 +92,17 @@ def _is_in(path: str, directory: str) -> bool:
 class ContainedRun:
     """After each test, it notes what is new in the private directories."""
 
-    def __init__(self, run: RunState, terms: ContainerTerms) -> None:
+    def __init__(self, run: RunState, terms: ContainerTerms, said: list[str]) -> None:
+        self._said = said
         self._run = run
         self._terms = terms
         self._expected = terms.layout.expected
         self._stamps = dict.fromkeys(terms.layout.watched, (0, 0))
         self._seen: dict[str, set[Made]] = {path: set() for path in self._stamps}
-        self._has_failed = False
+        self._reports: list[pytest.TestReport] = []
         run.report.sections["litter"] = []
+        if run.settings.litter_fails:
+            self._tell_keeper([LitterFails()])
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: pytest.Config) -> None:
@@ -109,25 +117,38 @@ class ContainedRun:
                 "pytest-rerunfailures connects each xdist worker to the controller, which a worker "
                 "with its own network cannot reach: give `-p no:rerunfailures`"
             )
+        data_file = os.path.realpath(os.environ.get("COVERAGE_FILE", ""))
+        if data_file in self._terms.layout.carried_out and config.pluginmanager.hasplugin("_cov"):
+            raise pytest.UsageError(
+                f"each xdist worker would write its coverage data to a {os.path.dirname(data_file)}"
+                " that no other can see: put $COVERAGE_FILE in a directory of its own"
+            )
 
     def pytest_report_header(self) -> str:
         network = ["network"] * self._terms.has_own_network
         own = ", ".join(["processes", *network, *self._terms.layout.private])
         return escape(f"procsafe: contained, with its own {own}")
 
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        for line in self._said:
+            terminalreporter.write_line(f"procsafe: {line}")
+
     def pytest_collection_finish(self) -> None:
-        self._look()
+        self._note_litter(None)
+
+    def pytest_unconfigure(self) -> None:
+        self._note_litter(None)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        self._has_failed |= report.outcome == "failed"
+        # Not its outcome, which xfail and our own grading have yet to change.
+        self._reports.append(report)
         if report.when == "teardown":
-            if (new := self._look()) and self._run.role is not Role.TRIAL:
-                self._tell_keeper(new, item.nodeid)
-            self._has_failed = False
+            self._note_litter(item.nodeid)
+            self._reports.clear()
         return report
 
     def _look(self) -> list[Made]:
@@ -145,13 +166,30 @@ class ContainedRun:
                 self._seen[directory] = entries
         return new
 
-    def _tell_keeper(self, new: list[Made], test: str) -> None:
-        place = None
-        with suppress(OSError):  # a test may have given up root, or used up the descriptors
-            if self._has_failed:
-                from pytest_procsafe._containment import evidence
+    def _note_litter(self, test: str | None) -> None:
+        if not (new := self._look()) or self._run.role is Role.TRIAL:
+            return
+        failed = test if test and self._has_failed(test) else None
+        notes, maker = [], test and printable(test)
+        with descriptors.room():
+            for made in new:
+                remarks = self._evidence.keep(failed, made[0]) if failed else ()
+                notes.append(MadeBy(made, printable(made[0]), maker, remarks))
+            self._tell_keeper(notes)
 
-                place = evidence.keep(self._run.config, test, [path for path, _ in new])
-            notes = unpatched.os.open(self._terms.notes, os.O_WRONLY | os.O_APPEND)
-            litter.tell(notes, (MadeBy(each, printable(test), place) for each in new))
-            unpatched.os.close(notes)
+    def _has_failed(self, test: str) -> bool:
+        """What was heard or leaked in the teardown is not on its report yet."""
+        leaked = any(leak.failed_test == test for leak in self._run.report.leaks)
+        return leaked or bool(self._run.heard) or any(each.failed for each in self._reports)
+
+    @cached_property
+    def _evidence(self) -> "LitterEvidence":
+        from pytest_procsafe._containment.evidence import LitterEvidence
+
+        return LitterEvidence(self._run.config)
+
+    def _tell_keeper(self, notes: Iterable[Note]) -> None:
+        with suppress(OSError):  # a test may have given up root
+            file = unpatched.os.open(self._terms.notes, os.O_WRONLY | os.O_APPEND)
+            litter.tell(file, notes)
+            unpatched.os.close(file)

@@ -5,8 +5,6 @@ from typing import NamedTuple
 from pytest_procsafe._containment.layout import Layout
 from pytest_procsafe._core import transport
 from pytest_procsafe._core.unpatched import os
-from pytest_procsafe._core.verdict import Verdict
-from pytest_procsafe._report.run_report import ReportFiles
 
 VARIABLE = "PROCSAFE_CONTAINED"
 
@@ -16,9 +14,6 @@ class ContainerTerms(NamedTuple):
 
     has_own_network: bool
     layout: Layout
-    litter_fails: bool = False
-    files: ReportFiles = ReportFiles()
-    could_not_grade_exit: int = Verdict.COULD_NOT_GRADE.exit_code
     notes: str = ""  # the keeper's file, in which it is told who made what
 
     @classmethod

@@ -75,6 +75,9 @@ def in_use(name: str, usage: DirectoryUsage) -> ReapFinding | None:
         return ReapFinding("spare", f"a socket in it is bound: {socket}")
     if mount := usage.mount_in(name):
         return ReapFinding("spare", f"a mount inside: {mount}", could_not_grade=True)
+    if usage.is_out_of_sight():
+        reason = "processes outside this container may be using it"
+        return ReapFinding("spare", reason, could_not_grade=True)
     return None
 
 

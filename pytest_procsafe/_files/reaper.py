@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from pytest_procsafe._core.unpatched import os
+from pytest_procsafe._core.unpatched import os, time
 from pytest_procsafe._files import removal
 from pytest_procsafe._files.directory import OPEN_FLAGS
 from pytest_procsafe._files.liveness import (
+    DAY,
     ExaminedEntry,
     OwnerIsGone,
     ReapFinding,
@@ -49,6 +50,11 @@ def reap_silently(parent: str, wanted: Callable[[OwnerRecord], bool]) -> None:
     for entry in survey(children(parent), rule.by_record):
         if entry.finding.owner is None or wanted(entry.finding.owner):
             carry_out(entry, rule)
+
+
+def reap_old(parent: str) -> None:
+    """What died today stays, as evidence of the crash."""
+    reap_silently(parent, lambda owner: time.time() - owner.created >= DAY)
 
 
 def _take(entry: ExaminedEntry, rule: ReapRule) -> ReapFinding:

@@ -23,17 +23,19 @@ def _resolved(path: str) -> str:
 def check(root: str) -> None:
     """Refuse a root in which someone else could plant or swap a directory."""
     __tracebackhide__ = True
+    if fault := fault_of(root):
+        advice = "set PROCSAFE_ROOT to a directory that only you can write"
+        could_not_grade(f"the scratch root {root} {fault}: {advice}")
+
+
+def fault_of(root: str) -> str | None:
     status = os.lstat(root)
     if stat.S_ISLNK(status.st_mode):
-        fault = "is a symlink"
-    elif not stat.S_ISDIR(status.st_mode):
-        fault = "is not a directory"
-    elif status.st_uid != os.geteuid():
-        fault = f"belongs to uid {status.st_uid}"
-    elif status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
-        fault = f"is writable by others (mode {stat.S_IMODE(status.st_mode):04o})"
-    else:
-        return
-    could_not_grade(
-        f"the scratch root {root} {fault}: set PROCSAFE_ROOT to a directory that only you can write"
-    )
+        return "is a symlink"
+    if not stat.S_ISDIR(status.st_mode):
+        return "is not a directory"
+    if status.st_uid != os.geteuid():
+        return f"belongs to uid {status.st_uid}"
+    if status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        return f"is writable by others (mode {stat.S_IMODE(status.st_mode):04o})"
+    return None

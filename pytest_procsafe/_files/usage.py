@@ -11,7 +11,7 @@ from pytest_procsafe._core.unpatched import os, time
 from pytest_procsafe._files import tree
 from pytest_procsafe._files.directory import is_within
 from pytest_procsafe._system import table
-from pytest_procsafe._system.linux import GONE, read_bytes
+from pytest_procsafe._system.linux import GONE, OUR_MOUNTS, read_bytes
 
 T = TypeVar("T")
 
@@ -27,13 +27,14 @@ class Mount(NamedTuple):
     point: str
     kind: str
     options: str
+    source: str = ""
 
 
 def mounts() -> list[Mount]:
     """Bind mounts too, which no device number gives away."""
     if sys.platform == "linux":
         rows = (line.split(b" ") for line in read_bytes("/proc/self/mounts").split(b"\n") if line)
-        return [Mount(*map(_unescape, row[1:4])) for row in rows]
+        return [Mount(*map(_unescape, (*row[1:4], row[0]))) for row in rows]
     else:
         import psutil
 
@@ -107,7 +108,12 @@ class DirectoryUsage:
         return iter(()) if self.mount_in(name) else tree.walk(self._prefix + name, ())
 
     def mount_in(self, name: str) -> str | None:
-        return self._mounts.get()[1].get(name)
+        return self._mounts.get()[2].get(name)
+
+    def is_out_of_sight(self) -> bool:
+        """Whether we are in a container or a trial, and the directory is still the host's."""
+        own, proc, _ = self._mounts.get()
+        return proc.source == OUR_MOUNTS != own.source
 
     def shared_file_system(self) -> str | None:
         """The file system's kind, if other kernels may be using it too."""
@@ -119,10 +125,11 @@ class DirectoryUsage:
             return None
         return path[len(self._prefix) :].partition("/")[0]
 
-    def _find_mounts(self) -> tuple[Mount, dict[str, str]]:
+    def _find_mounts(self) -> tuple[Mount, Mount, dict[str, str]]:
+        """The directory's own, that of /proc, and one for each entry that has any in it."""
         every = mounts()
         inside = {name: mount.point for mount in every if (name := self._entry_of(mount.point))}
-        return mount_of(self._prefix, every), inside
+        return mount_of(self._prefix, every), mount_of("/proc", every), inside
 
     def _find_uses(self) -> _Uses:
         entries: dict[str, int] = {}

@@ -17,6 +17,7 @@ from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._guard import known_leaks
 from pytest_procsafe._guard.plugin import Guard
 from pytest_procsafe._keeper import channel, launch
+from pytest_procsafe._keeper.enclosure import Enclosure
 from pytest_procsafe._keeper.messages import Progress, Terms
 from pytest_procsafe._session import private
 from pytest_procsafe._session.run_state import Role, RunState
@@ -30,9 +31,7 @@ if TYPE_CHECKING:
 _TITLE = "the guard"
 
 
-def switch_on(
-    run: RunState, is_late: bool, enclosure: launch.Enclosure | None = None
-) -> str | None:
+def switch_on(run: RunState, is_late: bool, enclosure: Enclosure | None = None) -> str | None:
     """Returns why it has no keeper, if it has none."""
     tracker = existing_tracker()
     is_nested = bool(tracker and tracker.guard)  # pytest.main() inside a guarded test
@@ -43,7 +42,7 @@ def switch_on(
     return why_portable
 
 
-def _find_keeper(backend: str, is_late: bool, enclosure: launch.Enclosure | None) -> str | None:
+def _find_keeper(backend: str, is_late: bool, enclosure: Enclosure | None) -> str | None:
     """Returns why there is none, if there is none."""
     if backend == "portable":
         return "procsafe_backend asks for it"
@@ -87,7 +86,7 @@ class GuardedRun:
         run: RunState,
         why_portable: str | None,
         is_nested: bool,
-        enclosure: launch.Enclosure | None,
+        enclosure: Enclosure | None,
     ) -> None:
         self._run = run
         self._enclosure = enclosure

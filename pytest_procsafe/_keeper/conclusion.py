@@ -6,6 +6,7 @@ from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._keeper import cleanup
 from pytest_procsafe._keeper.briefing import Briefing
 from pytest_procsafe._keeper.channel import Channel
+from pytest_procsafe._keeper.enclosure import Aftermath, Enclosure
 from pytest_procsafe._keeper.keeper import Keeper
 from pytest_procsafe._keeper.messages import KEEPER_KILLED, Progress, Terms
 from pytest_procsafe._keeper.watchdog import Watchdog
@@ -22,48 +23,72 @@ from pytest_procsafe._report.run_report import (
 from pytest_procsafe._system import signals
 
 
-def of_pytest(keeper: Keeper, channel: Channel) -> int:
+def of_pytest(keeper: Keeper, channel: Channel, enclosure: Enclosure | None) -> int:
     """Returns the exit code, as `of_command` and `of_worker` do."""
     briefing = Briefing(channel, Terms())
-    return _amend(briefing, *_see_out(keeper, briefing)).exit_code()
+    late, returncode = _see_out(keeper, briefing, enclosure)
+    report = _amend(briefing, late, returncode)
+    if enclosure and (lost := enclosure.carry_out()):
+        _add_lost(lost, report, briefing, enclosure)
+    return report.exit_code()
 
 
-def of_command(keeper: Keeper, channel: Channel, terms: Terms, report: str | None) -> int:
+def of_command(
+    keeper: Keeper, channel: Channel, enclosure: Enclosure | None, terms: Terms, path: str | None
+) -> int:
     briefing = Briefing(channel, terms)
-    late, returncode = _see_out(keeper, briefing)
-    if report:
-        _report_on_command(report, late, returncode)
+    late, returncode = _see_out(keeper, briefing, enclosure)
+    if path:
+        _report_on_command(path, late, returncode)
     progress = briefing.progress
     if progress and progress.is_final and 0 <= returncode != progress.report.exit_code():
         # The program called pytest.main(), and has made something else of its result.
         _amend(briefing, late, progress.report.exit_code())
-        return RunReport.of(late, returncode).exit_code()
-    return _amend(briefing, late, returncode).exit_code()
+        report = RunReport.of(late.entries, returncode)
+    else:
+        report = _amend(briefing, late, returncode)
+    if enclosure and (lost := enclosure.carry_out()):
+        if path:
+            _report_on_command(path, late._replace(entries=[*late.entries, *lost]), returncode)
+        _add_lost(lost, report, briefing, enclosure)
+    return report.exit_code()
 
 
-def _report_on_command(path: str, late: list[Entry], returncode: int) -> None:
-    report = RunReport.of(late)
+def _add_lost(
+    lost: list[Entry], report: RunReport, briefing: Briefing, enclosure: Enclosure
+) -> None:
+    for entry in lost:
+        report.add(entry)
+    outputs.publish(report, briefing.progress.files if briefing.progress else None, lost)
+    enclosure.carry_out()  # the reports may be among the files
+
+
+def _report_on_command(path: str, late: Aftermath, returncode: int) -> None:
+    report = RunReport.of(late.entries)
     report.backend = "keeper"
+    report.sections |= late.sections
     if returncode:
         verdict = Verdict.FAIL if returncode == 1 else Verdict.COULD_NOT_GRADE
         report.add(Finding(THE_RUN, verdict, f"the command {leak_text.ending(returncode)}"))
     outputs.publish(report, ReportFiles(json=path), [])
 
 
-def of_worker(keeper: Keeper, channel: Channel, controller: Channel | None) -> int:
+def of_worker(
+    keeper: Keeper, channel: Channel, enclosure: Enclosure | None, controller: Channel | None
+) -> int:
     briefing = Briefing(channel, Terms())
-    late, _ = _see_out(keeper, briefing, is_worker=True)
+    late, _ = _see_out(keeper, briefing, enclosure, is_worker=True)
     if controller:
-        controller.forward(late)
+        controller.forward(late.entries)
     return keeper.returncode or 0
 
 
 def _see_out(
-    keeper: Keeper, briefing: Briefing, is_worker: bool = False
-) -> tuple[list[Entry], int]:
+    keeper: Keeper, briefing: Briefing, enclosure: Enclosure | None, is_worker: bool = False
+) -> tuple[Aftermath, int]:
     """Wait for the runner, and clean up. Returns what it could not know, and its return code."""
     keeper.channel = briefing.channel
-    watchdog = Watchdog(keeper, briefing)
+    watchdog = Watchdog(keeper, briefing, enclosure)
     ending = watchdog.wait(is_worker)
     briefing.catch_up()
     # A runner that we have to end has no return code of its own.
@@ -88,7 +113,11 @@ def _see_out(
     if ending and (test := briefing.channel.running()):
         late.append(GradedTest(test, ending.verdict, ending.text.partition("\n")[0]))
     late += cleanup.clear_up(keeper, briefing, cut_short, waits=not (cut_short or timed_out))
-    return [*late, *briefing.from_workers], returncode
+    late += briefing.from_workers
+    left = (
+        enclosure.inspect(cut_short, briefing.has_redact_hook) if enclosure else Aftermath([], {})
+    )
+    return Aftermath(late + left.entries, left.sections), returncode
 
 
 def _death(keeper: Keeper, briefing: Briefing, is_worker: bool) -> Finding | None:
@@ -108,7 +137,7 @@ def _died(briefing: Briefing, returncode: int) -> bool:
     return returncode < 0 or (briefing.progress is not None and not briefing.progress.is_final)
 
 
-def _amend(briefing: Briefing, late: list[Entry], returncode: int) -> RunReport:
+def _amend(briefing: Briefing, late: Aftermath, returncode: int) -> RunReport:
     progress = briefing.progress
     report = progress.report if progress else RunReport()
     is_as_foreseen = progress is not None and returncode == report.exit_code()
@@ -116,11 +145,13 @@ def _amend(briefing: Briefing, late: list[Entry], returncode: int) -> RunReport:
         report.returncode = returncode
     elif not is_as_foreseen:
         report.end_with(returncode)
-    for entry in [*briefing.entries, *late]:
+    # Had the runner lived, it would have told of its own entries.
+    untold = [*briefing.entries, *late.entries]
+    for entry in untold:
         report.add(entry)
-    if late or (progress and not is_as_foreseen):
-        # Had the runner lived, it would have told of its own entries.
-        outputs.publish(report, _files(progress) if progress else None, [*briefing.entries, *late])
+    sections, report.sections = report.sections, report.sections | late.sections
+    if late.entries or sections != report.sections or (progress and not is_as_foreseen):
+        outputs.publish(report, _files(progress) if progress else None, untold)
     return report
 
 

@@ -19,6 +19,8 @@ from pytest_procsafe._keeper.channel import Channel
 from pytest_procsafe._system import signals, subreaper, tree
 from pytest_procsafe._system.process import Process
 
+_LONGEST_CAUSE = 2048  # which any pipe can hold
+
 
 class Keeper:
     """Reaps whatever ends below it, passes signals on to the runner, and lists what is left."""
@@ -123,10 +125,13 @@ def undisturbed() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def fork_keeper(keep: Callable[[Keeper], bytes]) -> KeeperLink | None:
+def fork_keeper(
+    keep: Callable[[Keeper], bytes], settle_in: Callable[[], None] = lambda: None
+) -> KeeperLink | None:
     """Fork a keeper, which forks a runner and calls `keep`. In the runner, this returns None.
 
-    To be called `undisturbed`. An OSError from either fork is raised in the caller.
+    To be called `undisturbed`. The keeper calls `settle_in` before all else. An error from that,
+    or from either fork, is raised in the caller as an OSError.
     """
     requests, send_request = os.pipe()
     result, send_result = os.pipe()
@@ -138,25 +143,37 @@ def fork_keeper(keep: Callable[[Keeper], bytes]) -> KeeperLink | None:
     if keeper:
         _close(requests, send_result)
         if error := int.from_bytes(os.read(result, 1)):
-            _close(send_request, result)
             os.waitpid(keeper, 0)
-            raise OSError(error, os.strerror(error))
+            cause = os.fsdecode(os.read(result, _LONGEST_CAUSE))
+            _close(send_request, result)
+            raise OSError(error, cause)
         return KeeperLink(keeper, send_request, result)
     try:
         _close(send_request, result)
+        settle_in()
         subreaper.become_one()
         group = os.getpgrp()
         held, release = os.pipe()
         runner = os.fork()
-    except OSError as error:
-        os.write(send_result, bytes([error.errno or 1]))
-        signals.exit_now(1)
+    except BaseException as error:
+        _give_up(send_result, error)
     if runner:
         _keep(Keeper(runner, group, requests), release, send_result, keep)
     _close(requests, send_result, release)
     os.read(held, 1)  # start nothing while a KILL to the group could still take the keeper
     os.close(held)
     return None
+
+
+def _give_up(result: int, error: BaseException) -> NoReturn:
+    try:
+        number, cause = 1, repr(error)
+        if isinstance(error, OSError) and error.errno:
+            number = error.errno
+            cause = f"{error.filename}: {error.strerror}" if error.filename else f"{error.strerror}"
+        os.write(result, bytes([number]) + os.fsencode(cause)[:_LONGEST_CAUSE])
+    finally:
+        signals.exit_now(1)
 
 
 def _close(*descriptors: int) -> None:

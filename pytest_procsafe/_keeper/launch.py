@@ -4,13 +4,14 @@ import shlex
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import NamedTuple, NoReturn, Protocol
+from typing import NamedTuple, NoReturn
 
 from pytest_procsafe._core.unpatched import os, signal
 from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._keeper import channel, front
 from pytest_procsafe._keeper.channel import Channel
-from pytest_procsafe._keeper.keeper import Keeper, KeeperLink, fork_keeper, undisturbed
+from pytest_procsafe._keeper.enclosure import Enclosure
+from pytest_procsafe._keeper.keeper import Keeper, fork_keeper, undisturbed
 from pytest_procsafe._keeper.messages import Helper, Spared, Terms, WorkerStarted
 from pytest_procsafe._system import signals, subreaper, table, tree
 from pytest_procsafe._tracking import marks
@@ -24,14 +25,8 @@ class Command(NamedTuple):
     report: str | None
 
 
-class Enclosure(Protocol):
-    """Gives a keeper a pid namespace of its own. Its module has a `run_worker` like ours."""
-
-    def fork_keeper(self, keep: Callable[[Keeper], bytes]) -> KeeperLink | None: ...
-
-
 def _split(
-    conclude: Callable[[Keeper, Channel], int],
+    conclude: Callable[[Keeper, Channel, Enclosure | None], int],
     enclosure: Enclosure | None,
     announce: Callable[[int], None] = lambda _: None,
     finish: Callable[[int], None] = lambda _: None,
@@ -52,7 +47,7 @@ def _split(
         if_it_fails.callback(subreaper.become_one, subreaper.adopts_orphans())
         subreaper.become_one()
         fork = enclosure.fork_keeper if enclosure else fork_keeper
-        link = fork(lambda keeper: b"%d" % conclude(keeper, made))
+        link = fork(lambda keeper: b"%d" % conclude(keeper, made, enclosure))
         if_it_fails.pop_all()
         if link:
             announce(link.pid)
@@ -61,7 +56,7 @@ def _split(
                 if enclosure:  # those processes have gone, and out here their pids are strangers'
                     told = made.receive()
                     made.send(*(m for m in told if not isinstance(m, WorkerStarted | Helper)))
-                returncode = conclude(_stand_in_keeper(is_alone), made)
+                returncode = conclude(_stand_in_keeper(is_alone), made, None)
             finish(returncode)
             signals.exit_as(returncode)
     made.leads_to(os.getppid())
@@ -79,10 +74,10 @@ def _stand_in_keeper(is_alone: bool) -> Keeper:
 
 
 def go_under_keeper(enclosure: Enclosure | None) -> None:
-    def conclude(keeper: Keeper, to_keeper: Channel) -> int:
+    def conclude(keeper: Keeper, to_keeper: Channel, within: Enclosure | None) -> int:
         from pytest_procsafe._keeper import conclusion
 
-        return conclusion.of_pytest(keeper, to_keeper)
+        return conclusion.of_pytest(keeper, to_keeper, within)
 
     _split(conclude, enclosure)
 
@@ -95,10 +90,10 @@ def run_command(
 ) -> NoReturn:
     """The runner calls `prepare` before the command, and the front `finish` with its result."""
 
-    def conclude(keeper: Keeper, to_keeper: Channel) -> int:
+    def conclude(keeper: Keeper, to_keeper: Channel, within: Enclosure | None) -> int:
         from pytest_procsafe._keeper import conclusion
 
-        return conclusion.of_command(keeper, to_keeper, *command[1:])
+        return conclusion.of_command(keeper, to_keeper, within, *command[1:])
 
     to_keeper = _split(conclude, enclosure, finish=finish)
     prepare()
@@ -140,10 +135,10 @@ def run_worker(enclosure: Enclosure | None = None) -> NoReturn:
     address, *argv = sys.argv[1:]
     controller = Channel.open(address)
 
-    def conclude(keeper: Keeper, to_keeper: Channel) -> int:
+    def conclude(keeper: Keeper, to_keeper: Channel, within: Enclosure | None) -> int:
         from pytest_procsafe._keeper import conclusion
 
-        return conclusion.of_worker(keeper, to_keeper, controller)
+        return conclusion.of_worker(keeper, to_keeper, within, controller)
 
     def announce(keeper: int) -> None:
         its_front, its_keeper = tree.look(os.getpid()), tree.look(keeper)

@@ -8,6 +8,7 @@ from pytest_procsafe._hangs.explanation import Hang
 from pytest_procsafe._hangs.waits import Activity
 from pytest_procsafe._keeper import cleanup
 from pytest_procsafe._keeper.briefing import Briefing
+from pytest_procsafe._keeper.enclosure import Enclosure
 from pytest_procsafe._keeper.keeper import Keeper
 from pytest_procsafe._keeper.messages import STACK_SIGNAL, Exiting, LiveThread
 from pytest_procsafe._report.outputs import say
@@ -23,8 +24,9 @@ _PHASES = {"pytest_runtest_setup": "The set-up of ", "pytest_runtest_teardown": 
 class Watchdog:
     """Waits for the runner. If it gives up, that still lives."""
 
-    def __init__(self, keeper: Keeper, briefing: Briefing) -> None:
+    def __init__(self, keeper: Keeper, briefing: Briefing, enclosure: Enclosure | None) -> None:
         self._keeper = keeper
+        self._enclosure = enclosure
         self._briefing = briefing
         self._spent = 0.0
         self._exiting_for = 0.0
@@ -56,13 +58,20 @@ class Watchdog:
         timer, limit = self._briefing.channel.timer(), self._briefing.terms.timeout
         due = [timer - _TICK_SECONDS - began, (limit or 0) - self._spent]
         self._keeper.wait(min([_TICK_SECONDS, *(each for each in due if each > 0)]))
-        front = tree.look(os.getppid()) if limit or self._briefing.exiting else None
+        is_paused = (limit or self._briefing.exiting) and self._is_front_stopped()
         # Time at a debugger's prompt, or after Ctrl-Z, is the user's.
-        if not self._briefing.is_debugged and not (front and front.state == "stopped"):
+        if not self._briefing.is_debugged and not is_paused:
             self._spent += time.monotonic() - began
             if self._briefing.exiting:
                 self._exiting_for += time.monotonic() - began
         return self._keeper.timed_out
+
+    def _is_front_stopped(self) -> bool:
+        """Not the runner: a test that stops itself hangs."""
+        if self._enclosure:
+            return self._enclosure.is_front_stopped()
+        front = tree.look(os.getppid())
+        return front is not None and front.state == "stopped"
 
     def _explain_before_pytest_timeout(self) -> None:
         """Its signal would take the test out of the very wait that we want to see."""

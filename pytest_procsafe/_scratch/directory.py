@@ -5,11 +5,10 @@ import stat
 from contextlib import suppress
 from functools import cache
 
-from pytest_procsafe._core.unpatched import os, time
+from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._core.verdict import could_not_grade, require
 from pytest_procsafe._files import reaper, root
 from pytest_procsafe._files.directory import is_within, make_private
-from pytest_procsafe._files.liveness import DAY
 from pytest_procsafe._files.names import random_name
 from pytest_procsafe._files.owned import OwnedDirectory
 from pytest_procsafe._files.removal import complaint
@@ -72,10 +71,7 @@ def _new_entry(parent: str, test: str | None) -> OwnedDirectory:
             return OwnedDirectory.create(f"{parent}/{random_name()}", test)
 
 
-@cache  # once in a process
-def _reap_old(parent: str) -> None:
-    """What died today stays, as evidence of the crash."""
-    reaper.reap_silently(parent, lambda owner: time.time() - owner.created >= DAY)
+_reap_old = cache(reaper.reap_old)  # once in a process
 
 
 def _account(user: str | int) -> tuple[int, int]:

@@ -8,6 +8,8 @@ from pytest_procsafe._core.unpatched import os, time
 from pytest_procsafe._system.process import Process
 
 GONE = (FileNotFoundError, ProcessLookupError)
+# The source of each mount that we make. Unlike a variable, no program inside can lose it.
+OUR_MOUNTS = "procsafe"
 _STATES = {b"R": "running", b"D": "in disk wait", b"T": "stopped", b"t": "traced", b"Z": "zombie"}
 _EXEC_MILLISECONDS = 1000
 

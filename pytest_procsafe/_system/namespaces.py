@@ -100,12 +100,12 @@ def _write(path: str, text: str) -> None:
 
 def mount(kind: str, target: str, options: str = "") -> None:
     flags = 0 if kind == "devpts" else _NO_DEVICES
-    call(f"mounting {kind}", "mount", "procsafe", target, kind, flags, options or None)
+    call(f"mounting {kind}", "mount", linux.OUR_MOUNTS, target, kind, flags, options or None)
 
 
 def mount_proc(target: str) -> None:
     flags = _NO_SETUID | _NO_DEVICES | _NO_PROGRAMS
-    call("mounting /proc", "mount", "proc", target, "proc", flags, None)
+    call("mounting /proc", "mount", linux.OUR_MOUNTS, target, "proc", flags, None)
 
 
 def bind(source: str, target: str) -> None:
