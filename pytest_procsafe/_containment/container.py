@@ -6,7 +6,7 @@ the others. The front stays outside, with the host's view of processes and files
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from pytest_procsafe._containment import layout
 from pytest_procsafe._containment.terms import VARIABLE, ContainerTerms
@@ -19,6 +19,9 @@ from pytest_procsafe._keeper.enclosure import Aftermath
 from pytest_procsafe._keeper.keeper import Keeper, KeeperLink
 from pytest_procsafe._report.run_report import Entry, Finding
 from pytest_procsafe._system import namespaces, signals, subreaper
+
+if TYPE_CHECKING:
+    from pytest_procsafe._keeper.briefing import Briefing
 
 _TITLE = "containment"
 
@@ -78,11 +81,11 @@ class Container:
             return b"\nState:\tT" in os.pread(self._fronts_status, 256, 0)
         return False
 
-    def inspect(self, is_cut_short: bool, has_redact_hook: bool) -> Aftermath:
+    def inspect(self, briefing: "Briefing", is_cut_short: bool) -> Aftermath:
         from pytest_procsafe._containment import litter
 
         notes = litter.read_notes(self._terms.notes)
-        found = litter.find(self._terms.layout, notes, has_redact_hook)
+        found = litter.find(self._terms.layout, notes, briefing)
         if self._controllers_notes is not None:
             litter.tell(self._controllers_notes, found)
             return Aftermath([], {})

@@ -12,6 +12,7 @@ from pytest_procsafe._core import transport
 from pytest_procsafe._core.redact import HIDDEN, escape, printable
 from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._files import tree
+from pytest_procsafe._keeper.briefing import Briefing
 from pytest_procsafe._system import linux
 
 # With its inode, since a later test may use the name again.
@@ -60,14 +61,15 @@ def read_notes(path: str) -> list[Note]:
     return notes
 
 
-def find(layout: Layout, notes: list[Note], has_redact_hook: bool) -> list[Litter]:
+def find(layout: Layout, notes: list[Note], briefing: Briefing) -> list[Litter]:
     """Ours, and what the keepers of xdist's workers have told of."""
     makers = {each.made: each for each in notes if isinstance(each, MadeBy)}
     found, expected = [each for each in notes if isinstance(each, Litter)], layout.expected
+    last_test = printable(briefing.channel.running() or "") or None  # if pytest died in it
     for directory in layout.watched:
         for made in entries_of(directory, expected):
-            unnoted = f"{directory}/{HIDDEN}" if has_redact_hook else made[0]
-            _, shown, test, remarks = makers.get(made, MadeBy(made, unnoted, None, ()))
+            unnoted = f"{directory}/{HIDDEN}" if briefing.has_redact_hook else made[0]
+            _, shown, test, remarks = makers.get(made, MadeBy(made, unnoted, last_test, ()))
             size = tree.size(made[0], ()) or 0
             found.append(Litter(escape(printable(shown)), size, test, remarks))
     return sorted(found, key=lambda each: (each.test or "", each.path))

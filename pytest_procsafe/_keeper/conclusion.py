@@ -114,9 +114,7 @@ def _see_out(
         late.append(GradedTest(test, ending.verdict, ending.text.partition("\n")[0]))
     late += cleanup.clear_up(keeper, briefing, cut_short, waits=not (cut_short or timed_out))
     late += briefing.from_workers
-    left = (
-        enclosure.inspect(cut_short, briefing.has_redact_hook) if enclosure else Aftermath([], {})
-    )
+    left = enclosure.inspect(briefing, cut_short) if enclosure else Aftermath([], {})
     return Aftermath(late + left.entries, left.sections), returncode
 
 

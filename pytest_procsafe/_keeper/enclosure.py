@@ -1,10 +1,13 @@
 """What a keeper needs of the container that it is in."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from pytest_procsafe._keeper.keeper import Keeper, KeeperLink
 from pytest_procsafe._report.run_report import Entry
+
+if TYPE_CHECKING:
+    from pytest_procsafe._keeper.briefing import Briefing
 
 
 class Aftermath(NamedTuple):
@@ -22,7 +25,7 @@ class Enclosure(Protocol):
     def is_front_stopped(self) -> bool:
         """The keeper cannot see it."""
 
-    def inspect(self, is_cut_short: bool, has_redact_hook: bool) -> Aftermath:
+    def inspect(self, briefing: "Briefing", is_cut_short: bool) -> Aftermath:
         """Once the keeper is the only process left, and before the result is published."""
 
     def carry_out(self) -> list[Entry]:

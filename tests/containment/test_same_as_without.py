@@ -18,6 +18,7 @@ def test_litter_does_not_fail_a_run_that_was_cut_short(suite):
     result = Throwaway(suite).pytest(CONTAIN, LITTER_FAILS, "--procsafe-timeout=3")
     assert (result.code, result.report["verdict"]) == (2, "could-not-grade")
     assert result.output.count("the verdict is") == 1
+    assert [each["test"] for each in result.report["litter"]] == ["test_it.py::test_it"]
     assert not [*result.junit.iter("failure")]
 
 
