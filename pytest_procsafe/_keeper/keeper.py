@@ -8,6 +8,7 @@ The runner cannot be its own subreaper: its daemons would linger as zombies, and
 answer its waitpid().
 """
 
+import _signal  # type: ignore[import-not-found]
 import gc
 import traceback
 from collections.abc import Callable, Iterator
@@ -115,14 +116,15 @@ class KeeperLink(NamedTuple):
 @contextmanager
 def undisturbed() -> Iterator[None]:
     """With every signal blocked, as a keeper needs from its first moment."""
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    # `signal` would make an enum of every number, which each trial would have to wait for.
+    mask = _signal.pthread_sigmask(signal.SIG_BLOCK, _signal.valid_signals())
     # An inherited "ignore" would make the kernel throw exit statuses away.
     on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     try:
         yield
     finally:
         signal.signal(signal.SIGCHLD, on_child or signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        _signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def fork_keeper(
