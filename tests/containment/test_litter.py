@@ -141,7 +141,8 @@ def test_the_search_has_its_sandbox_within_a_container(suite):
     assert result.report["litter"] == []
 
 
-def test_the_debugger_ctrl_z_and_ctrl_c_work_as_ever(suite):
+@pytest.mark.parametrize("who", WHO)
+def test_the_debugger_ctrl_z_and_ctrl_c_work_as_ever(suite, who):
     suite.write(
         "test_it.py",
         f"""{HEADER}
@@ -154,7 +155,7 @@ def test_waits():
     time.sleep(60)
 """,
     )
-    machine = Throwaway(suite)
+    machine = Throwaway(suite, who)
     machine.run(["true"])  # skips, where there can be none
     # The shell needs a terminal of its own within the pid namespace.
     log_in = "import pty, sys; pty.spawn(sys.argv[1:])"

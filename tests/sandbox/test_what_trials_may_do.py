@@ -204,6 +204,7 @@ def test_what_was_opened_on_import_and_the_usual_devices_work_in_the_sandbox(sui
             if os.getpid() != PID:  # not even root can mount or set the kernel's settings
                 assert procs.run(["mount", "-t", "tmpfs", "x", tmp_path]).returncode
                 assert not os.access("/proc/sys/vm/swappiness", os.W_OK)
+                assert os.statvfs("/").f_flag & os.statvfs("/sys").f_flag & os.ST_RDONLY
             assert app.safe()
         """,
     )
