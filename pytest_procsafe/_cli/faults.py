@@ -107,6 +107,8 @@ def _dead_owner(procs: Procs, root: Path) -> Caught:
     reaper = procs.run(
         [sys.executable, "-m", "pytest_procsafe", "reap", "--apply"], env=environment
     )
+    is_graded = reaper.returncode != Verdict.COULD_NOT_GRADE.exit_code
+    require(is_graded, f"the reaper could not judge it: {reaper.stdout}{reaper.stderr}")
     if directory.exists():
         return False, f"it was not reaped: {reaper.stdout}{reaper.stderr}"
     return True, f"{directory.name} was reaped"

@@ -183,3 +183,9 @@ def test_the_reaper_in_a_container_spares_what_is_the_hosts(suite):
     assert result.code == 2
     assert "there: True" in result.output
     assert "processes outside this container may be using it" in result.output
+
+
+def test_the_doctor_in_a_container_does_not_call_that_a_miss(suite):
+    result = Throwaway(suite).run([*PROCSAFE, "run", "--contain", *PROCSAFE, "doctor"])
+    assert (result.code, "MISSED" in result.output) == (2, False)
+    assert "processes outside this container may be using it" in result.output
