@@ -53,7 +53,7 @@ def handle(arguments: argparse.Namespace) -> int:
     for name, present, without in (*_kernel_features(), *confining):
         print(f"  has    {name}" if present else f"  LACKS  {name}: {without}")
     if not all(present for _, present, _ in confining[:2]):
-        from pytest_procsafe._system.namespaces import DOCKER_OPTIONS
+        from pytest_procsafe._isolation.namespaces import DOCKER_OPTIONS
 
         print(_HOW_TO_ALLOW.format(docker=DOCKER_OPTIONS))
     return Verdict.worst(*(outcome.verdict for outcome in outcomes)).exit_code
@@ -64,8 +64,8 @@ def _ways_to_confine() -> list[tuple[str, bool, str]]:
     if sys.platform != "linux":
         return []
     from pytest_procsafe._controls.trial.sandbox.sandbox import Sandbox
+    from pytest_procsafe._isolation import landlock
     from pytest_procsafe._procs.procs import Procs
-    from pytest_procsafe._system import landlock
 
     python = [sys.executable, "-m", "pytest_procsafe"]
     with Procs() as procs:

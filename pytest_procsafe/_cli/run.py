@@ -102,7 +102,7 @@ def handle(arguments: argparse.Namespace) -> NoReturn:
                 kept = escape(os.environ["TMPDIR"])
                 print(f"procsafe: its TMPDIR is kept until it is reaped: {kept}", file=sys.stderr)
 
-        command = launch.Command(argv, terms, report)
+        command = launch.Request(argv, terms, report)
         start = launch.run_command
         if arguments.contain:
             from pytest_procsafe._containment import command as contained

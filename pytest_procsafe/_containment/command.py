@@ -19,7 +19,7 @@ _REPORT_OPTIONS = ("--junitxml", "--junit-xml", "--procsafe-report")
 def run_command(
     has_own_network: bool,
     shared: list[str],
-    command: launch.Command,
+    command: launch.Request,
     prepare: Callable[[], None],
     finish: Callable[[int], None],
 ) -> NoReturn:

@@ -14,11 +14,12 @@ from pytest_procsafe._core import transport
 from pytest_procsafe._core.redact import printable
 from pytest_procsafe._core.unpatched import fcntl, os
 from pytest_procsafe._core.verdict import Verdict
+from pytest_procsafe._isolation import namespaces
 from pytest_procsafe._keeper import keeper, launch
 from pytest_procsafe._keeper.enclosure import Aftermath
 from pytest_procsafe._keeper.keeper import Keeper, KeeperLink
 from pytest_procsafe._report.run_report import Entry, Finding
-from pytest_procsafe._system import namespaces, signals, subreaper
+from pytest_procsafe._system import signals, subreaper
 
 if TYPE_CHECKING:
     from pytest_procsafe._keeper.briefing import Briefing

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._files.directory import is_within, make_private
-from pytest_procsafe._system import namespaces
+from pytest_procsafe._isolation import namespaces
 
 
 class Layout(NamedTuple):

@@ -17,7 +17,7 @@ from pytest_procsafe._system import signals, subreaper, table, tree
 from pytest_procsafe._tracking import marks
 
 
-class Command(NamedTuple):
+class Request(NamedTuple):
     """What `procsafe run` is asked to do."""
 
     argv: Sequence[str]
@@ -83,7 +83,7 @@ def go_under_keeper(enclosure: Enclosure | None) -> None:
 
 
 def run_command(
-    command: Command,
+    command: Request,
     prepare: Callable[[], None],
     finish: Callable[[int], None],
     enclosure: Enclosure | None = None,

@@ -22,8 +22,9 @@ from pytest_procsafe._controls.trial.sandbox.view import FileView
 from pytest_procsafe._controls.trial.trial import Confinement, TrialHost, TrialRequest, TrialSite
 from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._files.names import random_name
+from pytest_procsafe._isolation import landlock, namespaces
 from pytest_procsafe._keeper.keeper import undisturbed
-from pytest_procsafe._system import landlock, namespaces, signals
+from pytest_procsafe._system import signals
 
 # What root keeps: its power over files and users (0 to 7), and over the trial's own network.
 _ROOTS_CAPABILITIES = 0xFF | 1 << 10 | 1 << 13

@@ -14,7 +14,8 @@ from contextlib import suppress
 from pytest_procsafe._controls.trial.effects import Effect, EffectKind
 from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._files.directory import is_within
-from pytest_procsafe._system import linux, namespaces
+from pytest_procsafe._isolation import namespaces
+from pytest_procsafe._system import linux
 
 # The view is put together here, where it hides nothing that a trial needs.
 _STAGE = "/dev/pts"

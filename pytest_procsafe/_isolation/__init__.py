@@ -1,0 +1,1 @@
+"""What the kernel offers to shut a process in: namespaces and Landlock."""
