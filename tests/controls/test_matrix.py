@@ -29,6 +29,7 @@ PROVED_ONCE = """
         ("assert app.double(1) == 2", 0, None),
         ("for n in []:\n            assert n", 1, "never-executed"),
         ("try: assert app.parse('1') == 1\n        except AssertionError: pass", 1, "swallowed"),
+        ("pass\n    def tset_typo():\n        assert app.double(1) == 2", 1, "never-executed"),
         ("pass\n    def test_other():\n        assert app.double(1) == 2", 1, None),
     ],
 )
@@ -107,6 +108,19 @@ def test_merge_gives_the_one_verdict(jobs, reports, code, says):
     result = suite.run([*PROCSAFE, "merge", *(f"{name}.json" for name in reports.split())])
     assert result.code == code
     assert says in result.output
+
+
+def test_merge_misses_the_job_whose_old_test_reaches_a_helpers_new_assertion(suite):
+    helpers = "def check(n):\n    _positive(n)\ndef _positive(n):\n    pass\n"
+    suite.write("tests/helpers.py", helpers)
+    suite.write("tests/test_a.py", "def test():\n    pass\n")
+    suite.write("tests/test_b.py", "from helpers import check\ndef test():\n    check(1)\n")
+    commit(suite.path)
+    suite.write("tests/helpers.py", helpers.replace("pass", "assert n > 0"))
+    assert run_job(suite, "a", "--procsafe-partial", "tests/test_a.py").code == 0
+    result = suite.run([*PROCSAFE, "merge", "a.json"])
+    assert result.code == 1
+    assert "not-run    tests/helpers.py:4  assert n > 0" in result.output
 
 
 def another_python():

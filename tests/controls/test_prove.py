@@ -61,7 +61,7 @@ def test_command():
     assert done.stderr == ""
 
 def test_program():
-    assert run("uname").stdout
+    assert run("./name.sh").stdout
 """
 PROOFS = {
     "assert cart.total([1]) == 11": "old-source",
@@ -71,7 +71,7 @@ PROOFS = {
     'assert "total: 13" in done.stdout': "old-source",
     'assert "thank you" in done.stdout': "mutant",
     'assert done.stderr == ""': "mutant",
-    'assert run("uname").stdout': "stub",
+    'assert run("./name.sh").stdout': "stub",
 }
 
 
@@ -86,6 +86,7 @@ def proofs(result):
 def change_the_shop(suite):
     suite.write("src/shop/__init__.py", "")
     suite.write("src/shop/cart.py", OLD)
+    suite.write("name.sh", "#!/bin/sh\necho shop\n").chmod(0o755)
     commit(suite.path)
     suite.write("src/shop/cart.py", NEW)
     suite.write("tests/test_cart.py", TESTS)
@@ -284,10 +285,11 @@ def test_a_suggested_marker_is_portable_and_breaks_nothing_out_of_sight(suite, n
     suite.write("app.py", app)
     suite.write("test_it.py", test)
     result = suite.pytest("--procsafe-gate=all", "--procsafe-suggest")
-    path, table, child = (row["suggestion"] for row in result.report["assertions"])
-    assert 'sabotage.returns("app.python", "")' in path
-    assert 'sabotage.edit("app.py", ' in table
-    assert "sabotage.program(" in child
+    path, table, child = result.report["assertions"]
+    assert 'sabotage.returns("app.python", "")' in path["suggestion"]
+    assert 'sabotage.edit("app.py", ' in table["suggestion"]
+    assert child["suggestion"] is None
+    assert "in which the search cannot watch the broken code" in child["note"]
 
 
 def test_a_change_that_removed_a_directory_can_be_undone(suite, namespaces):

@@ -131,6 +131,11 @@ class Repository:
     def tracks(self, path: Path) -> bool:
         return bool(self._header(path))
 
+    def ignores(self, path: Path) -> bool:
+        if self.tracks(path):
+            return False
+        return _run(self.top, "check-ignore", "--quiet", "--", str(path)).returncode == 0
+
     def head(self) -> str:
         return _read(self.top, "rev-parse", "HEAD").decode().strip()
 

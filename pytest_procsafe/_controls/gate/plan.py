@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import enum
 import os
+import re
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
-from functools import cache
+from functools import cache, cached_property
 from glob import glob
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +18,7 @@ import pytest
 
 from pytest_procsafe._controls.control import Control
 from pytest_procsafe._controls.gate import novelty
-from pytest_procsafe._controls.gate.git import Difference, GitError
+from pytest_procsafe._controls.gate.git import Difference, GitError, Repository
 from pytest_procsafe._controls.gate.novelty import Change
 from pytest_procsafe._controls.items import ControlsPlugin
 from pytest_procsafe._controls.source.assertions import Assertion, AssertionKey
@@ -112,8 +113,7 @@ class GatePlan:
         # For each assertion, the numbers of the selected tests that may reach it.
         self.reached_by = self._reachers(asked)
         if options.gate is not None:
-            called = {name for function in change.functions for name in function.mentions}
-            asked = {each for each in asked if self._is_asked_about(each, called)}
+            asked = {each for each in asked if self._is_asked_about(each)}
             if not options.controls:
                 self.controls = {c for c in found.controls if self._is_due(c, change, asked)}
         self.asked = {each: self._gated(each) for each in sorted(asked, key=lambda each: each.key)}
@@ -145,16 +145,44 @@ class GatePlan:
         )
         return {path: old or b"" for path, old in difference.old_contents(paths).items()}
 
-    def _is_asked_about(self, assertion: Assertion, called: set[str]) -> bool:
+    def is_kept_from_git(self, path: Path) -> bool:
+        return self._repository is not None and self._repository.ignores(path)
+
+    @cached_property
+    def _repository(self) -> Repository | None:
+        with suppress(GitError):  # `all` needs no repository
+            difference = self._difference
+            return difference.repository if difference else Repository.around(self._project.root)
+        return None
+
+    def _is_asked_about(self, assertion: Assertion) -> bool:
         """In a module of helpers, only what tests call: the rest may be hooks, or mere data."""
         path = assertion.text.path
         if self._project.is_test_module(path):
             return self._covers(path)
         if self._paths and not _within(path, self._paths):
             return False
-        function = self._catalog.sources[path].function_at(assertion.node.lineno)
-        is_called = function and function.name in called and not function.is_named_as_test
-        return assertion in self.reached_by or bool(is_called and self._files.narrowed)
+        return assertion in self.reached_by or self._may_be_reached_in_another_run(assertion)
+
+    def _may_be_reached_in_another_run(self, assertion: Assertion) -> bool:
+        source = self._catalog.sources[assertion.text.path]
+        function = source.function_at(assertion.node.lineno)
+        if function is None or function.is_named_as_test:
+            return False
+        names = {function.name}
+        while callers := {f.name for f in source.functions if names & {*f.mentions}} - names:
+            names |= callers
+        return not names.isdisjoint(self._words_left_out)
+
+    @cached_property
+    def _words_left_out(self) -> set[str]:
+        """Those in the test modules that this run leaves out, whole or in part."""
+        words: set[str] = set()
+        for path in filter(self._project.is_test_module, self._every_test_module()):
+            if self._absence(path) is Absence.UNSELECTED:
+                with suppress(OSError):
+                    words.update(re.findall(r"\w+", path.read_text("utf-8", "replace")))
+        return words
 
     def _first_cases(self, functions: set[SourceFunction]) -> list[int]:
         files = {function.source.path for function in functions}

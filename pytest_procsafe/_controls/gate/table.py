@@ -70,7 +70,8 @@ class GateEvidence:
             note = f"{search.proof}: {search.by}"
             return row._replace(note=note, proof=search.proof, by=search.by)
         status, verdict, note = self._why_not_shown(assertion)
-        row = row._replace(status=status, verdict=verdict, note=note)
+        flaw = Flaw.NEVER_EXECUTED if assertion.absence is Absence.UNUSED else None
+        row = row._replace(status=status, verdict=verdict, note=note, flaw=flaw)
         return row if status is GateStatus.NOT_RUN else self._advised(row, assertion, search)
 
     def _advised(

@@ -7,6 +7,8 @@ import marshal
 import mmap
 import pickle
 import subprocess
+import sys
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
@@ -15,7 +17,7 @@ from typing import Any
 
 from pytest_procsafe._controls.sabotages import startup
 from pytest_procsafe._controls.sabotages.files import read_bytes, write_bytes
-from pytest_procsafe._controls.source.project import Project
+from pytest_procsafe._controls.source.project import Project, file_of
 from pytest_procsafe._core.unpatched import os
 
 # Applies a sabotage to a module in another program, given what to call when it has an effect.
@@ -33,7 +35,8 @@ class Children:
         self.directory = directory / ".procsafe"
         self.used_flag = self.directory / "used"  # for a program's stand-in to create
         self._used = mmap.mmap(-1, 1)  # shared, since a forked child may be the one to call
-        self.started: dict[str, None] = {}  # the programs' names
+        self.started: dict[str, None] = {}  # while lines are logged: the project's programs
+        self._is_logging = False
         self._private = private
         self._orders: list[tuple[str, str, str, bytes]] = []
         self._stand_ins: dict[str, Path] = {}
@@ -58,13 +61,26 @@ class Children:
             first = args[0] if args and isinstance(args, list | tuple) else args
             with suppress(TypeError):
                 if not options.get("shell"):
-                    name = os.fsdecode(options.get("executable") or first).rpartition("/")[2]
-                    self.started[name] = None
+                    program = os.fsdecode(options.get("executable") or first)
+                    name = program.rpartition("/")[2]
+                    if self._is_logging and self._is_the_projects(program, options.get("cwd")):
+                        self.started[name] = None
                     if name in self._stand_ins:
                         options["executable"] = self._stand_ins[name]
             original(process, args, *rest, **options)
 
         popen.__init__ = start
+
+    def _is_the_projects(self, program: str, cwd: Any) -> bool:
+        """Its own, or started by its code. To replace any other would prove `sh -c true` too."""
+        for frame, _ in traceback.walk_stack(sys._getframe(2)):
+            if self.project.is_test_code(file_of(frame)):
+                break
+            if self.project.is_under_test(file_of(frame)):
+                return True
+        path = Path(os.fsdecode(cwd or "."), program).resolve()
+        is_installed = os.path.exists(path.parent.parent / "pyvenv.cfg")
+        return "/" in program and self.project.is_source(path) and not is_installed
 
     def note_use(self) -> None:
         self._used[0] = 1
@@ -115,6 +131,7 @@ class Children:
 
     def log_lines(self) -> startup.LineLog:
         """Has the Python programs log the project's lines that they run. Gives the log."""
+        self._is_logging = True
         write_bytes(self.directory / startup.LINES, b"")
         watched = (f"{self.project.root}/", *self.project.top_level_names())
         write_bytes(self.directory / startup.WATCHED, marshal.dumps(watched))

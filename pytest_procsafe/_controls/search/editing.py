@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -19,7 +18,6 @@ from pytest_procsafe._controls.search.project_files import (
     parse,
 )
 from pytest_procsafe._controls.source.assertions import AssertionKey
-from pytest_procsafe._controls.source.syntax import names_in
 from pytest_procsafe._controls.trial.trial import When
 
 # What it costs to alter a statement. A changed one that ran just before the assertion is free.
@@ -82,7 +80,10 @@ class EditGuesser:
             return
         yield whole_change(self._changed)
         after = self._earlier.get(max(self._earlier, default=0))
-        if after and any(self._has_run(file, file.changed_lines, after) for file in self._changed):
+        has_run = (self._has_run(file, file.changed_lines, after) for file in self._changed)
+        # To set a constant in the middle of a test would overwrite the test's own patch of it.
+        reads_one = any(self._subject.names & file.changed_constants for file in self._changed)
+        if after and any(has_run) and not reads_one:
             yield whole_change(self._changed, after)
         edited = [file for file in self._changed if file.old]
         for file in edited:
@@ -166,11 +167,9 @@ class EditGuesser:
         is_changed = not file.changed_lines.isdisjoint(statement.lines)
         cost = 0 if is_changed else _UNCHANGED
         times = {time for line in statement.lines for time in self._times.get((file, line), ())}
-        node = statement.node
-        if statement.runs_on_import and isinstance(node, ast.Assign | ast.AnnAssign):
-            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-            if names_in(*targets) & used or (is_changed and file in self._order):
-                return _Place(cost + _ON_IMPORT, file, statement, "setup", None)
+        constants = statement.constants
+        if constants & used or (constants and is_changed and file in self._order):
+            return _Place(cost + _ON_IMPORT, file, statement, "setup", None)
         if not times:
             # A program that was given an environment of its own has logged nothing.
             may_run = self._subject.starts_programs and file not in self._order

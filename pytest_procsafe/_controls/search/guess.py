@@ -45,7 +45,8 @@ class Subject:
         # The lines whose results flow into the assertion, and those that use the same variables.
         self.feeding: set[tuple[str, int]] = set()
         self.touching: set[tuple[str, int]] = set()
-        self._sources = self._trace_back(function)
+        self._function = function
+        self._sources, self._inputs = self._trace_back(function)
         self.literals = _literals_in(assertion.checked)
         self.names = names_in(*assertion.checked) - {"self"}
         is_output = any(re.search("out|err", name) for name in self.names)
@@ -60,8 +61,8 @@ class Subject:
             if isinstance(each, str | bytes) and each.strip()
         ]
 
-    def _trace_back(self, function: SourceFunction | None) -> list[ast.stmt]:
-        """Gives the statements that feed it."""
+    def _trace_back(self, function: SourceFunction | None) -> tuple[list[ast.stmt], set[str]]:
+        """Gives the statements that feed it, and the variables that it has from outside."""
         assertion, sources = self.assertion, []
         wanted = {name for part in assertion.checked for name in _variables(part, ast.Load)}
         earlier = [
@@ -87,7 +88,20 @@ class Subject:
         if assertion.is_tripwire and assertion.parent:
             lines_above = range(assertion.parent.lineno, assertion.node.lineno)
             self.feeding.update((assertion.key.file, line) for line in lines_above)
-        return sources
+        return sources, wanted
+
+    def may_compare_with_unbroken(self, when: When) -> bool:
+        """Whether one side may be the project's own answer, from before a sabotage starts."""
+        sides, function = self.assertion.compared, self._function
+        if function is None or len(sides) != 2 or not all(map(names_in, sides)):
+            return False
+        values = function.source.values
+        computed = [value for name in self._inputs for value in values.get(name, ())]
+        if not self._inputs.isdisjoint(each.arg for each in function.node.args.args):
+            if when == "call" and any(call.in_setup for call in self.recording.calls):
+                return True
+            computed += function.node.decorator_list
+        return any(_variables(each, ast.Load) for each in computed)
 
     def may_start_after(self, after: AssertionKey) -> bool:
         """Not if it is fed by the same call on both sides: even `f(1) == f(1)` would fail."""

@@ -191,10 +191,15 @@ class StubGuesser:
         if nth := guess.sabotage.call:
             broken = broken[nth - 1 : nth]
         affected = {above for call in broken for above in call.ancestry}
+        reads_setup = self._subject.may_compare_with_unbroken("call")
+
+        def feeds(call: RecordedCall) -> bool:
+            return call.caller is None and (self._feeds(call) or (call.in_setup and reads_setup))
+
         return not any(
             (twin.fingerprint, repr(twin.returned)) == (call.fingerprint, repr(call.returned))
             for call in affected
-            if call.fingerprint is not None and call.caller is None and self._feeds(call)
+            if call.fingerprint is not None and feeds(call)
             for twin in self._of_target[call.target]
-            if twin not in affected and twin.caller is None and self._feeds(twin)
+            if twin not in affected and feeds(twin)
         )

@@ -7,7 +7,7 @@ import io
 import os
 import tokenize
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from difflib import SequenceMatcher
 from functools import cached_property
@@ -17,7 +17,7 @@ from typing import NamedTuple
 from pytest_procsafe._controls.sabotages.edits import FileEdit
 from pytest_procsafe._controls.source.assertions import statements
 from pytest_procsafe._controls.source.project import Project
-from pytest_procsafe._controls.source.syntax import heading_of
+from pytest_procsafe._controls.source.syntax import heading_of, names_in
 
 _DEFINITIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
 _NOT_MUTATED = *_DEFINITIONS, ast.Import, ast.ImportFrom, ast.Assert, ast.Pass
@@ -39,6 +39,14 @@ class ProjectStatement(NamedTuple):
     @property
     def runs_on_import(self) -> bool:
         return all(isinstance(holder, ast.ClassDef) for holder in self.holders)
+
+    @property
+    def constants(self) -> set[str]:
+        """The names that it sets on import."""
+        node = self.node
+        if not (self.runs_on_import and isinstance(node, ast.Assign | ast.AnnAssign)):
+            return set()
+        return names_in(*node.targets if isinstance(node, ast.Assign) else [node.target])
 
 
 class Hunk(NamedTuple):
@@ -96,6 +104,11 @@ class ProjectFile:
         return {line for hunk in self.hunks for line in hunk.lines}
 
     @cached_property
+    def changed_constants(self) -> set[str]:
+        changed = (s for s in self.statements if not self.changed_lines.isdisjoint(s.lines))
+        return {name for statement in changed for name in statement.constants}
+
+    @cached_property
     def import_lines(self) -> set[int]:
         imports = (s for s in self._tree.body if isinstance(s, ast.Import | ast.ImportFrom))
         return {line for s in imports for line in range(s.lineno, (s.end_lineno or 0) + 1)}
@@ -150,13 +163,19 @@ def _first_line(node: ast.stmt) -> int:
 class ProjectFiles(dict[Path, ProjectFile]):
     """By their paths in the tree, each read once."""
 
-    def __init__(self, project: Project, old: dict[Path, bytes]) -> None:
-        """`old` has each file that the change touched, as it was. A new one was empty."""
+    def __init__(
+        self, project: Project, old: dict[Path, bytes], is_private: Callable[[Path], bool]
+    ) -> None:
+        """`old` has each file that the change touched, as it was. A new one was empty.
+
+        A private file may hold passwords. It counts as empty, so that nothing of it is printed.
+        """
         self.project = project
         self._old = old
-        self.changed = [self[path] for path in old]
+        self._is_private = is_private
+        self.changed = [self[path] for path in old if not is_private(path)]
 
     def __missing__(self, path: Path) -> ProjectFile:
-        content = path.read_bytes() if path.is_file() else b""
+        content = path.read_bytes() if path.is_file() and not self._is_private(path) else b""
         self[path] = ProjectFile(path, content, self._old.get(path))
         return self[path]

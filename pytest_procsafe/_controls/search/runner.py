@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -57,6 +57,7 @@ class SearchTask(NamedTuple):
     reached_by: Mapping[Assertion, Sequence[int]]
     new_tests: Sequence[int]
     old_sources: dict[Path, bytes]
+    is_private: Callable[[Path], bool]
 
 
 def search(run: RunState, catalog: Catalog, task: SearchTask, server: ForkServer) -> None:
@@ -72,7 +73,7 @@ def search(run: RunState, catalog: Catalog, task: SearchTask, server: ForkServer
     settings = run.settings
     searcher = Searcher(
         catalog.sources,
-        ProjectFiles(catalog.project, task.old_sources),
+        ProjectFiles(catalog.project, task.old_sources, task.is_private),
         settings.control_timeout,
         settings.suggest_targets,
         confinement,
@@ -160,7 +161,10 @@ def _result(search: AssertionSearch, catalog: Catalog) -> SearchResult:
     place = name = parse_id(test.nodeid).function
     if function := catalog.function_of(test):
         place = f"{catalog.project.shown(function.source.path)}:{function.node.lineno}"
-    headline, *diff = redact.redact(guess.account, redact.secrets_of()).split("\n")
+    account = redact.redact(guess.account, redact.secrets_of())
+    headline, *diff = account.split("\n")
+    if account != guess.account:
+        del diff[1:]  # a secret that is altered is no longer recognised
     headline += f", once line {earlier.node.lineno} had passed" if earlier else ""
     by = "\n".join([headline, *diff])
     return SearchResult(key, guess.proof, by, name, marker, printable(place))

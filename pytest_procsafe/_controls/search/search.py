@@ -133,15 +133,22 @@ class Searcher:
 
     def without_the_change(self, case: int, on_pass: Callable[[], None]) -> Steps:
         """Calls `on_pass` if the test, in all its cases, passes with the whole change undone."""
-        is_whole = self.changed and self.changed == self.files.changed
-        if is_whole and not self.targets and self.confinement is not Confinement.LANDLOCK:
-            sabotage = whole_change(self.changed).sabotage
-            request = replace(self.request(case, frozenset()), sabotage=sabotage, when="setup")
+        if self.changed and self.changed == self.files.changed and self.may_start_afresh:
+            request = self.afresh(case, whole_change(self.changed))
             # A fork is quick, but keeps what the new code has computed on import.
-            for each in (request, replace(request, is_fresh=True)):
+            for each in (replace(request, is_fresh=False), request):
                 if (yield [each])[0].end is not TrialEnd.PASSED:
                     return
             on_pass()
+
+    @property
+    def may_start_afresh(self) -> bool:
+        """Nobody hears of the effects in a new pytest, so none could be stopped there."""
+        return not self.targets and self.confinement is not Confinement.LANDLOCK
+
+    def afresh(self, case: int, guess: Guess) -> TrialRequest:
+        request = self.request(case, frozenset())
+        return replace(request, sabotage=guess.sabotage, when="setup", is_fresh=True)
 
     def request(self, case: int, kinds: frozenset[EffectKind]) -> TrialRequest:
         """Landlock confines little but writes, so there a trial ends at any other effect."""
@@ -177,12 +184,13 @@ class _CaseSearch:
         timeout = min(searcher.timeout, _SLOWDOWN * plain.seconds + _MARGIN_SECONDS)
         kinds = frozenset(effect.kind for effect in plain.effects)
         self._unbroken = replace(searcher.request(case, kinds), timeout=timeout)
+        self._subjects: dict[AssertionSearch, Subject] = {}
         self._guessers: dict[AssertionSearch, tuple[StubGuesser, EditGuesser]] = {}
         for search in searches:
             assertion = search.assertion
             if assertion.key in plain.recording.reached or assertion.is_tripwire:
                 function = searcher.sources[assertion.text.path].function_at(assertion.node.lineno)
-                subject = Subject(assertion, function, plain)
+                subject = self._subjects[search] = Subject(assertion, function, plain)
                 self._guessers[search] = (
                     StubGuesser(subject, searcher.files),
                     EditGuesser(subject, searcher.files, searcher.changed),
@@ -199,10 +207,25 @@ class _CaseSearch:
             while batch := [*dict.fromkeys(g for queue in queues for g in islice(queue, 1))]:
                 results = yield [*map(self._broken, batch)]
                 for guess, result in zip(batch, results, strict=True):
+                    if self._is_in_doubt(guess, result):
+                        (fresh,) = yield [self._searcher.afresh(self._case, guess)]
+                        if fresh.end is TrialEnd.PASSED and fresh.sabotage_used:
+                            result = fresh
                     self._learn(guess, result)
         for search in self._guessers:
             search.is_reached = True
         yield from self._confirm()
+
+    def _is_in_doubt(self, guess: Guess, result: TrialResult) -> bool:
+        """A fork keeps what was computed on import, and so fails even `f() == SAVED_F`."""
+        if not self._searcher.may_start_afresh or guess.sabotage.call:
+            return False
+        return any(
+            search.is_open
+            and search.assertion.key in result.failed
+            and subject.may_compare_with_unbroken(guess.when)
+            for search, subject in self._subjects.items()
+        )
 
     def _untried(self, search: AssertionSearch, proof: Proof) -> Iterator[Guess]:
         """Within the budget. Each has its result by the time that the next is asked for."""

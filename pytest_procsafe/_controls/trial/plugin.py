@@ -86,7 +86,8 @@ class TrialPlugin:
         children = Children(site.directory, self._catalog.project, site.private)
         if trial.is_fresh and isinstance(sabotage, Sabotage):
             with sabotage.spread(children):
-                return self._in_a_new_pytest(self._catalog.tests[trial.test])
+                end = self._in_a_new_pytest(self._catalog.tests[trial.test])
+            return TrialResult(end, sabotage_used=children.was_used)
         effects = EffectListener(str(site.directory), on_effect) if trial.is_for_search else None
         test = self._test = SabotagedTest(trial, sabotage, self._catalog, effects, children)
         if trial.when == "setup":
@@ -97,7 +98,7 @@ class TrialPlugin:
         self._config.hook.pytest_runtest_protocol(item=test.item, nextitem=None)
         return test.result(*self._ending(), self._errors)
 
-    def _in_a_new_pytest(self, item: pytest.Item) -> TrialResult:
+    def _in_a_new_pytest(self, item: pytest.Item) -> TrialEnd:
         """Without the run's options, which would start another gate."""
         config, option = self._config, self._config.option
         argv = [sys.executable, "-Bm", "pytest", f"{item.path}::{parse_id(item.nodeid).name}"]
@@ -107,7 +108,7 @@ class TrialPlugin:
         argv += ["-pno:cacheprovider", *(word for each in settings for word in ("-o", each))]
         os.environ.pop("PYTEST_ADDOPTS", None)
         has_passed = subprocess.run(argv, cwd=config.invocation_params.dir).returncode == 0
-        return TrialResult(TrialEnd.PASSED if has_passed else TrialEnd.FAILED)
+        return TrialEnd.PASSED if has_passed else TrialEnd.FAILED
 
     def _ending(self) -> tuple[TrialEnd, str]:
         for report in self._reports:
