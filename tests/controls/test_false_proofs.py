@@ -7,7 +7,7 @@ PROVE = ("--procsafe-gate=main", "--procsafe-prove")
 
 APP = """
 LIMIT = {0}
-TABLE = {{"a": {0}}}
+TABLE = {{{0}: "a"}}
 
 def size():
     return {0}
@@ -37,9 +37,9 @@ def test_own_program():
 def test_computed_on_import():
     assert app.size() == GOLDEN
 
-@pytest.mark.parametrize(("key", "value"), app.TABLE.items())
-def test_computed_on_collection(key, value):
-    assert app.TABLE[key] == value
+@pytest.mark.parametrize("key", app.TABLE)
+def test_computed_on_collection(key):
+    assert key in app.TABLE
 
 def test_computed_by_a_fixture(expected):
     assert app.size() == expected
@@ -58,7 +58,7 @@ PROOFS = {
     'assert subprocess.check_output(["echo", "hi"]) == b"hi\\n"': None,
     'assert subprocess.run(["./tool.sh"]).returncode == 0': "stub",
     "assert app.size() == GOLDEN": None,
-    "assert app.TABLE[key] == value": None,
+    "assert key in app.TABLE": None,
     "assert app.size() == expected": None,
     "assert app.LIMIT == 5": None,
     "assert app.limit() == SAME_LIMIT": "mutant",

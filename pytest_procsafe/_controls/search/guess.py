@@ -92,7 +92,10 @@ class Subject:
 
     def may_compare_with_unbroken(self, when: When) -> bool:
         """Whether one side may be the project's own answer, from before a sabotage starts."""
-        sides, function = self.assertion.compared, self._function
+        check, function = getattr(self.assertion.node, "test", None), self._function
+        sides = self.assertion.compared
+        if isinstance(check, ast.Compare):
+            sides = [check.left, *check.comparators]
         if function is None or len(sides) != 2 or not all(map(names_in, sides)):
             return False
         values = function.source.values
