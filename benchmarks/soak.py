@@ -27,14 +27,14 @@ RUNS = 500
 CLEAN_TESTS = 10_000
 SIGNALS = ["INT", "TERM", "KILL", "HUP", "QUIT", "SEGV", "ABRT", "ALRM", "USR1"]
 
-# It never finishes, so a pass can only be a false one.
+# It never finishes, so a pass can only be a false one. Not os.system, which ignores INT and QUIT.
 ENDLESS = """
-import os, resource, time, pytest
+import resource, subprocess, time, pytest
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 @pytest.fixture(scope="session")
 def server():
-    os.system("trap '' TERM INT HUP; env -i setsid sleep 600 &")
+    subprocess.run("trap '' TERM INT HUP; env -i setsid sleep 600 &", shell=True)
 
 @pytest.mark.leaves_processes(reason="on purpose")
 @pytest.mark.parametrize("n", range(2000))
@@ -42,7 +42,7 @@ def test_it(server, procs, scratch, n):
     (scratch / "file").write_text("data")
     procs.spawn(["sh", "-c", "setsid sleep 600 & exec sleep 600"])
     if n % 5 == 0:
-        os.system("setsid sleep 600 &")
+        subprocess.run("setsid sleep 600 &", shell=True)
     time.sleep(0.02)
 """
 
@@ -156,6 +156,8 @@ def one_run(seed, path):
             run.kill()
             output = run.communicate()[0]
             print("went on after a signal" if way == "signal" else "went on")
+            if way == "signal":
+                print(seed, output.decode()[-2000:], file=sys.stderr)
     if b"cut short" in output:
         print("in tests")
     if run.returncode == 0 or (
