@@ -61,6 +61,8 @@ def stand_in(link: KeeperLink, witness: Witness) -> int | None:
     # These must stop us as they stop the tests, for the shell watches us.
     signal.pthread_sigmask(signal.SIG_UNBLOCK, job_control)
     awaited = signal.valid_signals() - job_control
+    # These may have reached the witness before there was a keeper or a runner to get them.
+    early = signal.sigpending()
     while True:
         number = signal.sigwait(awaited)
         # After any signal: one that keeps coming, such as our own SIGPIPE, would starve SIGCHLD.
@@ -76,7 +78,8 @@ def stand_in(link: KeeperLink, witness: Witness) -> int | None:
         if to_group:
             signal.sigtimedwait([number], 0)
         with suppress(BrokenPipeError):
-            os.write(requests, bytes([number, to_group]))
+            os.write(requests, bytes([number, to_group and number not in early]))
+        early.discard(number)
     witness.dismiss()
     returncode = os.read(result, 16)
     return int(returncode) if returncode else None

@@ -132,20 +132,20 @@ def test_a_signal_that_the_front_sees_only_after_the_keeper_has_gone(suite):
         assert suite.finish(process).code == -signal.SIGTERM
 
 
-def test_a_signal_to_the_group_just_before_the_tests_process_exists(suite):
+@pytest.mark.parametrize("forker", ["front", "keeper"])
+def test_a_signal_to_the_group_just_before_the_tests_process_exists(suite, forker):
     suite.write(
         "early.py",
-        """
-        import os, signal, time, psutil
+        f"""
+        import os, signal, psutil
         front = psutil.Process()
 
-        def before_the_keeper_forks():
-            if os.getpid() != front.pid:
-                while len(front.children()) < 2:  # until the witness is there
-                    time.sleep(0.01)
+        def before_a_fork():
+            has_its_witness = bool(front.children())
+            if has_its_witness and (os.getpid() == front.pid) == {forker == "front"}:
                 os.killpg(0, signal.SIGUSR1)
 
-        os.register_at_fork(before=before_the_keeper_forks)
+        os.register_at_fork(before=before_a_fork)
         """,
     )
     suite.write("test_it.py", "def test_it(): pass")
