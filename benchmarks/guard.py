@@ -89,8 +89,8 @@ def main():
             for path in (small, large)
             for name in ("bare", "guard")
         }
-        growth = {name: memory[large, name] - memory[small, name] for name in ("bare", "guard")}
-        added = (growth["guard"] - growth["bare"]) / 1024
+        grown = {name: memory[large, name] - memory[small, name] for name in ("bare", "guard")}
+        added = (grown["guard"] - grown["bare"]) / 1024
         row("growth of memory from 1,000 to 10,000 tests, beyond pytest's", f"{added:+.1f} MB")
     spawning = "subprocess.run(['true'])"
     with suite(500, spawning) as path, suite(50, spawning) as few:

@@ -26,11 +26,12 @@ def test_a_childs_mktemp():
 def test_shared_memory():
     Path("/dev/shm/segment").write_text("123")
 
-def test_tidy(tmp_path, scratch, procs):
+def test_tidy(tmp_path, scratch, procs, monkeypatch):
     for directory in (tmp_path, scratch):
         (directory / "file").touch()
     CLEARED_AT_EXIT.append(tempfile.TemporaryDirectory())
     procs.free_port()
+    monkeypatch.setattr(tempfile, "tempdir", "/tmp")  # short, for the manager's socket
     with multiprocessing.Manager():
         assert not os.path.exists("/tmp/strangers")
 """

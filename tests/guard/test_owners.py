@@ -393,7 +393,7 @@ def test_no_summary_still_shows_a_fixtures_leak(suite):
     assert (" 2 failed, 2 passed in " in output, "FAILURES" in output) == (True, False)
 
 
-def test_a_fork_servers_workers_have_their_own_lines_and_orphans(suite):
+def test_a_fork_servers_workers_have_their_own_lines_and_orphans(suite, scratch):
     suite.write(
         "test_it.py",
         """
@@ -414,7 +414,7 @@ def test_a_fork_servers_workers_have_their_own_lines_and_orphans(suite):
             worker.join()
         """,
     )
-    result = suite.pytest(*IMPATIENT)
+    result = suite.pytest(*IMPATIENT, env={"TMPDIR": str(scratch)})  # short, for its socket
     assert dict(
         zip(result.blamed, (each["started_at"] for each in result.report["leaks"]), strict=True)
     ) == {
