@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -223,22 +223,22 @@ def scratch(request: pytest.FixtureRequest) -> Path:
     It is removed after the test. If the test did not pass, its files are kept as evidence.
     """
     __tracebackhide__ = True
-    if request.config.stash[RUN].role is Role.TRIAL:
-        return _throwaway(request)
-    evidence, test = request.config.stash[EVIDENCE], request.node.nodeid
-    path = evidence.files_of(test).scratch()
-    evidence.provide_for_death(test)
-    return Path(path)
+    return _directory(request, lambda files: files.scratch())
 
 
 @pytest.fixture
 def artifacts(request: pytest.FixtureRequest) -> Path:
     """An empty private directory whose files outlast the run, under `procsafe_artifacts`."""
     __tracebackhide__ = True
+    return _directory(request, lambda files: files.artifacts())
+
+
+def _directory(request: pytest.FixtureRequest, make: Callable[[FilesOfTest], str]) -> Path:
+    __tracebackhide__ = True
     if request.config.stash[RUN].role is Role.TRIAL:
         return _throwaway(request)
     evidence, test = request.config.stash[EVIDENCE], request.node.nodeid
-    path = evidence.files_of(test).artifacts()
+    path = make(evidence.files_of(test))
     evidence.provide_for_death(test)
     return Path(path)
 
