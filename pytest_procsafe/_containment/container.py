@@ -16,10 +16,10 @@ from pytest_procsafe._core.unpatched import fcntl, os
 from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._isolation import namespaces
 from pytest_procsafe._keeper import keeper, launch
-from pytest_procsafe._keeper.enclosure import Aftermath
+from pytest_procsafe._keeper.enclosure import LateResult
 from pytest_procsafe._keeper.keeper import Keeper, KeeperLink
 from pytest_procsafe._report.run_report import Entry, Finding
-from pytest_procsafe._system import signals, subreaper
+from pytest_procsafe._system import linux, signals, subreaper
 
 if TYPE_CHECKING:
     from pytest_procsafe._keeper.briefing import Briefing
@@ -82,16 +82,16 @@ class Container:
             return b"\nState:\tT" in os.pread(self._fronts_status, 256, 0)
         return False
 
-    def inspect(self, briefing: "Briefing", is_cut_short: bool) -> Aftermath:
+    def inspect(self, briefing: "Briefing", is_cut_short: bool) -> LateResult:
         from pytest_procsafe._containment import litter
 
-        notes = litter.read_notes(self._terms.notes)
+        notes = transport.unpack_lines(linux.read_bytes(self._terms.notes))
         found = litter.find(self._terms.layout, notes, briefing)
         if self._controllers_notes is not None:
-            litter.tell(self._controllers_notes, found)
-            return Aftermath([], {})
+            os.write(self._controllers_notes, transport.pack_lines(found))
+            return LateResult([], {})
         if not found:
-            return Aftermath([], {"litter": []})
+            return LateResult([], {"litter": []})
         from pytest_procsafe._containment import summary
 
         # No teardown has had its chance in a run that was cut short.

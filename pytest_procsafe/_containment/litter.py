@@ -3,17 +3,15 @@
 The keeper looks, for until the interpreter has gone, an exit handler may still clear up.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from pytest_procsafe._containment.layout import Layout
-from pytest_procsafe._core import transport
 from pytest_procsafe._core.redact import HIDDEN, escape, printable
 from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._files import tree
 from pytest_procsafe._keeper.briefing import Briefing
-from pytest_procsafe._system import linux
 
 # With its inode, since a later test may use the name again.
 Made = tuple[str, int]
@@ -47,18 +45,6 @@ Note = MadeBy | LitterFails | Litter
 def entries_of(directory: str, expected: set[str]) -> Iterator[Made]:
     with suppress(OSError), os.scandir(directory) as entries:
         yield from ((each.path, each.inode()) for each in entries if each.path not in expected)
-
-
-def tell(notes: int, news: Iterable[Note]) -> None:
-    os.write(notes, "".join(f"\n{transport.pack(each)}\n" for each in news).encode())
-
-
-def read_notes(path: str) -> list[Note]:
-    notes = []
-    for line in linux.read_bytes(path).split():
-        with suppress(Exception):  # its writer was killed
-            notes.append(transport.unpack(line.decode()))
-    return notes
 
 
 def find(layout: Layout, notes: list[Note], briefing: Briefing) -> list[Litter]:

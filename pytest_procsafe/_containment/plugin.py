@@ -14,10 +14,11 @@ from pytest_procsafe._containment import housekeeping, layout, litter
 from pytest_procsafe._containment.container import Container, NotContained, refusal
 from pytest_procsafe._containment.litter import LitterFails, Made, MadeBy, Note
 from pytest_procsafe._containment.terms import ContainerTerms
-from pytest_procsafe._core import descriptors, unpatched
+from pytest_procsafe._core import descriptors, transport, unpatched
 from pytest_procsafe._core.redact import escape, printable
 from pytest_procsafe._core.test_ids import parse_id
 from pytest_procsafe._files import names
+from pytest_procsafe._files.directory import is_within
 from pytest_procsafe._guard import startup
 from pytest_procsafe._keeper import channel
 from pytest_procsafe._session.run_state import Role, RunState
@@ -81,12 +82,12 @@ def _plan(run: RunState, options: argparse.Namespace, evidence_home: str) -> lay
     if basetemp := given.get("basetemp"):
         directories.append(basetemp)
     # As a file in each, so that the directory is made and shared.
-    outputs += [os.path.join(each, "file") for each in directories if not _is_in(each, root)]
+    outputs += [
+        os.path.join(each, "file")
+        for each in directories
+        if not is_within(os.path.realpath(each), os.path.realpath(root))
+    ]
     return layout.plan(inputs, filter(None, outputs))
-
-
-def _is_in(path: str, directory: str) -> bool:
-    return os.path.realpath(path).startswith(os.path.realpath(directory) + "/")
 
 
 class ContainedRun:
@@ -191,5 +192,5 @@ class ContainedRun:
     def _tell_keeper(self, notes: Iterable[Note]) -> None:
         with suppress(OSError):  # a test may have given up root
             file = unpatched.os.open(self._terms.notes, os.O_WRONLY | os.O_APPEND)
-            litter.tell(file, notes)
+            unpatched.os.write(file, transport.pack_lines(notes))
             unpatched.os.close(file)

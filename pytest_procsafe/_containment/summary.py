@@ -5,22 +5,22 @@ import shutil
 from pytest_procsafe._containment.litter import Litter
 from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._files import tree
-from pytest_procsafe._keeper.enclosure import Aftermath
+from pytest_procsafe._keeper.enclosure import LateResult
 from pytest_procsafe._report import outputs
 from pytest_procsafe._report.run_report import Finding
 
 _MOST_SHOWN = 20
 
 
-def judge(found: list[Litter], fails: bool) -> Aftermath:
+def judge(found: list[Litter], fails: bool) -> LateResult:
     rows = [{"path": each.path, "bytes": each.bytes, "test": each.test} for each in found]
     text = _describe(found)
     if fails:
         finding = Finding("litter", Verdict.FAIL, f"{text}\nprocsafe_litter is set to fail.")
-        return Aftermath([finding], {"litter": rows})
+        return LateResult([finding], {"litter": rows})
     heading = " procsafe: litter ".center(shutil.get_terminal_size().columns, "=")
     outputs.say(f"\n{heading}\n{text}")
-    return Aftermath([], {"litter": rows})
+    return LateResult([], {"litter": rows})
 
 
 def _describe(found: list[Litter]) -> str:

@@ -1,11 +1,10 @@
 """Sees to what is still alive when pytest has finished: the run's own, and what is shared."""
 
-import sys
 from contextlib import suppress
 
-from pytest_procsafe._core.exiting import as_exit_begins
 from pytest_procsafe._core.scope import Scope
 from pytest_procsafe._core.unpatched import thread, time
+from pytest_procsafe._guard.exiting import as_exit_begins
 from pytest_procsafe._guard.judge import Judge
 from pytest_procsafe._keeper.messages import Known
 from pytest_procsafe._report import outputs
@@ -112,7 +111,7 @@ class Exit:
             for util in multiprocessing.modules("util"):
                 util.Finalize(None, release, exitpriority=0)
 
-    def judge_at_exit(self, may_end_the_program: bool) -> None:
+    def judge_at_exit(self, sets_exit_code: bool) -> None:
         """Without a keeper, after every exit handler."""
         run, members = self._run, survivors.now(self._tracker, self._owners)
         for handle in holders.handles_of(members).values():  # as the exit is about to
@@ -122,9 +121,8 @@ class Exit:
         self._judge.stop_leaks()
         self._tell()
         session = private.session_of(run.config)
-        if may_end_the_program and session and run.report.exit_code() != session.exitstatus:
-            sys.stdout.flush()
-            signals.exit_now(run.report.exit_code())  # nothing else can change the exit code now
+        if sets_exit_code and session and run.report.exit_code() != session.exitstatus:
+            signals.exit_finally_with(run.report.exit_code())
 
     def _tell(self) -> None:
         run = self._run

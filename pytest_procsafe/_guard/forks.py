@@ -142,7 +142,9 @@ class Forks:
 
 
 def _name(item: pytest.Item | None) -> str:
-    return repr(item.nodeid[:300])[1:-1] if item else ""
+    from pytest_procsafe._core.redact import escape
+
+    return escape(item.nodeid[:300]) if item else ""
 
 
 def _is_a_skip(error: BaseException) -> bool:

@@ -9,8 +9,8 @@ from weakref import WeakKeyDictionary
 
 import pytest
 
-from pytest_procsafe._core.exiting import as_exit_begins
 from pytest_procsafe._core.unpatched import os, time
+from pytest_procsafe._guard.exiting import as_exit_begins
 from pytest_procsafe._keeper.channel import Channel
 from pytest_procsafe._keeper.messages import STACK_SIGNAL, Debugging, Exiting, LiveThread
 from pytest_procsafe._session.run_state import RunState

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import pytest
 
+from pytest_procsafe._core.redact import command_line
 from pytest_procsafe._core.scope import Scope
 from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._guard import known_leaks
@@ -60,7 +61,7 @@ class Judge:
             members = survivors.now(tracker, owners)
         for process, claim, is_root in members:
             if is_root and not process.alive:
-                command, owner = describe.command_of(process), claim.owner
+                command, owner = command_line([process.name]), claim.owner  # all that is left
                 run.add(Zombie(process.pid, command, owner.test, owner.fixture))
         for owner, its in _alive_by_owner(members).items():
             leak = self._unstopped[owner] = self._leak(owner, its, item)

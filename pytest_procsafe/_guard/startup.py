@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_procsafe._core import descriptors
-from pytest_procsafe._core.exiting import after_exit_handlers
 from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._guard import known_leaks
+from pytest_procsafe._guard.exiting import after_exit_handlers
 from pytest_procsafe._guard.plugin import Guard
 from pytest_procsafe._keeper import channel, launch
 from pytest_procsafe._keeper.enclosure import Enclosure
@@ -122,6 +122,7 @@ class GuardedRun:
         run.config.pluginmanager.register(self._guard, "procsafe-guard")
         run.config.add_cleanup(self._finish)
         self._is_the_program = private.started_from_command_line()
+        self._is_in_a_test = private.started_from_a_test()
 
     def _name_backend(self, keeper: int | None, why_portable: str) -> None:
         self._run.report.backend = backend = "keeper" if keeper else "portable"
@@ -186,4 +187,4 @@ class GuardedRun:
 
     def _judge_at_exit(self) -> None:
         if self._exit and self._run.role is Role.MAIN:
-            self._exit.judge_at_exit(may_end_the_program=self._is_the_program)
+            self._exit.judge_at_exit(sets_exit_code=not self._is_in_a_test)

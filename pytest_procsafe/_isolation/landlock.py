@@ -3,7 +3,7 @@
 import struct
 
 from pytest_procsafe._core.unpatched import os
-from pytest_procsafe._isolation.namespaces import call
+from pytest_procsafe._system.libc import call
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _NO_NEW_PRIVILEGES = 38

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from pytest_procsafe._core.unpatched import fcntl, os, signal
 from pytest_procsafe._system import linux
+from pytest_procsafe._system.libc import call, library
 
 MOUNTS, IPC, USERS, PIDS, NETWORK = 0x20000, 0x8000000, 0x10000000, 0x20000000, 0x40000000
 
@@ -26,20 +27,6 @@ _SETTINGS_THAT_FORBID = [
 DOCKER_OPTIONS = " ".join(
     f"--security-opt {each}=unconfined" for each in ("seccomp", "apparmor", "systempaths")
 )
-
-_libc = ctypes.CDLL(None, use_errno=True)
-
-
-def call(what: str, function: str, *arguments: int | str | bytes | None) -> int:
-    """A function of the C library. `what` names it in the error."""
-    converted = [
-        ctypes.c_long(each) if isinstance(each, int) else each and os.fsencode(each)
-        for each in arguments
-    ]
-    if (result := int(getattr(_libc, function)(*converted))) < 0:
-        number = ctypes.get_errno()
-        raise OSError(number, f"{what}: {os.strerror(number)}")
-    return result
 
 
 def own_mounts() -> bool:
@@ -147,7 +134,7 @@ def keep_capabilities(kept: int) -> None:
         if not kept >> number & 1:
             call("dropping a capability", "prctl", _DROP_FROM_BOUNDING_SET, number, 0, 0, 0)
     header, sets = struct.pack("Ii", _CAPABILITIES_V3, 0), (ctypes.c_uint32 * 6)()
-    _libc.capget(header, sets)
+    library().capget(header, sets)
     low, high = sets[1] & kept, sets[4] & kept >> 32
     call("dropping capabilities", "capset", header, struct.pack("6I", low, low, 0, high, high, 0))
 

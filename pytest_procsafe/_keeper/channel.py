@@ -107,8 +107,7 @@ class Channel:
         # A test may have closed our descriptor, and its number may be a file of the test's now.
         if self._file_identity() != self._file:
             raise OSError("the keeper's descriptor was closed")
-        # A newline before each too, in case another sender was killed in mid-line.
-        os.write(self._descriptor, "".join(f"\n{transport.pack(m)}\n" for m in messages).encode())
+        os.write(self._descriptor, transport.pack_lines(messages))
 
     def tell_progress(
         self, report: RunReport, files: ReportFiles, is_final: bool, has_graded_junit: bool = False
@@ -118,19 +117,15 @@ class Channel:
     def forward(self, entries: list[Entry]) -> None:
         self.send(Late(entries))
 
-    def unread(self) -> str:
+    def unread(self) -> bytes:
         size = os.fstat(self._descriptor).st_size - self._received
-        return os.pread(self._descriptor, size, self._received).decode("ascii", "replace")
+        return os.pread(self._descriptor, size, self._received)
 
     def receive(self) -> list[KeeperMessage]:
         """Those that have come since the last call."""
-        whole_lines = self.unread().rpartition("\n")[0]
+        whole_lines = self.unread().rpartition(b"\n")[0]
         self._received += len(whole_lines)
-        messages = []
-        for line in filter(None, whole_lines.splitlines()):
-            with suppress(Exception):  # it is cut off, of a stack, or from another version of ours
-                messages.append(transport.unpack(line))
-        return messages
+        return transport.unpack_lines(whole_lines)
 
 
 def _place_of(orphan: Process) -> int:

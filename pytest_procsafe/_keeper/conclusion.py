@@ -6,7 +6,7 @@ from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._keeper import cleanup
 from pytest_procsafe._keeper.briefing import Briefing
 from pytest_procsafe._keeper.channel import Channel
-from pytest_procsafe._keeper.enclosure import Aftermath, Enclosure
+from pytest_procsafe._keeper.enclosure import Enclosure, LateResult
 from pytest_procsafe._keeper.keeper import Keeper
 from pytest_procsafe._keeper.messages import KEEPER_KILLED, Progress, Terms
 from pytest_procsafe._keeper.watchdog import Watchdog
@@ -63,7 +63,7 @@ def _add_lost(
     enclosure.carry_out()  # the reports may be among the files
 
 
-def _report_on_command(path: str, late: Aftermath, returncode: int) -> None:
+def _report_on_command(path: str, late: LateResult, returncode: int) -> None:
     report = RunReport.of(late.entries)
     report.backend = "keeper"
     report.sections |= late.sections
@@ -85,7 +85,7 @@ def of_worker(
 
 def _see_out(
     keeper: Keeper, briefing: Briefing, enclosure: Enclosure | None, is_worker: bool = False
-) -> tuple[Aftermath, int]:
+) -> tuple[LateResult, int]:
     """Wait for the runner, and clean up. Returns what it could not know, and its return code."""
     keeper.channel = briefing.channel
     watchdog = Watchdog(keeper, briefing, enclosure)
@@ -114,8 +114,8 @@ def _see_out(
         late.append(GradedTest(test, ending.verdict, ending.text.partition("\n")[0]))
     late += cleanup.clear_up(keeper, briefing, cut_short, waits=not (cut_short or timed_out))
     late += briefing.from_workers
-    left = enclosure.inspect(briefing, cut_short) if enclosure else Aftermath([], {})
-    return Aftermath(late + left.entries, left.sections), returncode
+    left = enclosure.inspect(briefing, cut_short) if enclosure else LateResult([], {})
+    return LateResult(late + left.entries, left.sections), returncode
 
 
 def _death(keeper: Keeper, briefing: Briefing, is_worker: bool) -> Finding | None:
@@ -135,7 +135,7 @@ def _died(briefing: Briefing, returncode: int) -> bool:
     return returncode < 0 or (briefing.progress is not None and not briefing.progress.is_final)
 
 
-def _amend(briefing: Briefing, late: Aftermath, returncode: int) -> RunReport:
+def _amend(briefing: Briefing, late: LateResult, returncode: int) -> RunReport:
     progress = briefing.progress
     report = progress.report if progress else RunReport()
     is_as_foreseen = progress is not None and returncode == report.exit_code()

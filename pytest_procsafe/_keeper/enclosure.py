@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from pytest_procsafe._keeper.briefing import Briefing
 
 
-class Aftermath(NamedTuple):
+class LateResult(NamedTuple):
     """What could be known only once the runner had gone."""
 
     entries: list[Entry]
@@ -25,7 +25,7 @@ class Enclosure(Protocol):
     def is_front_stopped(self) -> bool:
         """The keeper cannot see it."""
 
-    def inspect(self, briefing: "Briefing", is_cut_short: bool) -> Aftermath:
+    def inspect(self, briefing: "Briefing", is_cut_short: bool) -> LateResult:
         """Once the keeper is the only process left, and before the result is published."""
 
     def carry_out(self) -> list[Entry]:

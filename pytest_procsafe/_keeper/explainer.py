@@ -86,13 +86,13 @@ class Explainer:
         if not table.catches(self._keeper.runner, STACK_SIGNAL):
             return {}
         signals.signal_child(self._keeper.runner, STACK_SIGNAL)
-        dump, deadline = "", time.monotonic() + _STACK_SECONDS
+        dump, deadline = b"", time.monotonic() + _STACK_SECONDS
         while time.monotonic() < deadline:
             time.sleep(0.02)
             before, dump = dump, self._briefing.channel.unread()
             if dump == before and dump.strip():
                 break
-        return stacks.parse(dump)
+        return stacks.parse(dump.decode("ascii", "replace"))
 
 
 def _phrase(thread: LiveThread) -> str:

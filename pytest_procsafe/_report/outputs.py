@@ -19,6 +19,8 @@ from pytest_procsafe._report.run_report import (
     RunReport,
 )
 
+JSON_FORMAT = 1
+
 
 def publish(report: RunReport, files: ReportFiles | None, untold: list[Entry]) -> None:
     _announce(untold, report.verdict)
@@ -37,7 +39,7 @@ def failure_noted_in(report: RunReport, path: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, SyntaxError) as error:
-        finding = Finding(THE_RUN, Verdict.COULD_NOT_GRADE, f"cannot write {path}: {error}")
+        finding = Finding(THE_RUN, Verdict.COULD_NOT_GRADE, escape(f"cannot write {path}: {error}"))
         report.add(finding)
         say(f"procsafe: {finding.verdict}: {finding.text}")
 
@@ -69,9 +71,6 @@ def _announce(untold: list[Entry], verdict: Verdict) -> None:
 def say(text: str) -> None:
     with suppress(OSError), open(2, "w", encoding="utf-8", closefd=False) as stderr:
         stderr.write(f"{text}\n")
-
-
-JSON_FORMAT = 1
 
 
 def void_earlier_report(path: str) -> None:

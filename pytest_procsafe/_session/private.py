@@ -31,6 +31,12 @@ def started_from_command_line() -> bool:
     return False
 
 
+def started_from_a_test() -> bool:
+    """Whether another pytest, in this process, has called the one that is starting."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return any(frame.f_code is runtestprotocol.__code__ for frame in frames)
+
+
 def session_of(config: pytest.Config) -> Any:
     """None before there is one. It is made before any hook is given it."""
     return config.pluginmanager.get_plugin("session")

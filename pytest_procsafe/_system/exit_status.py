@@ -28,7 +28,7 @@ def of_zombie(process: Process) -> int | None:
     """For one whose parent never waits, as a container's first process may not."""
     if sys.platform == "linux":
         with suppress(OSError, IndexError):
-            fields = linux.read_bytes(f"/proc/{process.pid}/stat").rpartition(b")")[2].split()
+            fields = linux.stat_fields(process.pid)
             state, start, wait_channel, status = fields[0], fields[19], fields[32], fields[49]
             # If we may not see them, both of the last two read as 0.
             is_shown = status != b"0" or wait_channel != b"0"

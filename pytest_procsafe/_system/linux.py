@@ -116,16 +116,16 @@ def _strings(pid: int, name: str) -> list[str]:
     return []
 
 
-def _stat_fields(pid: int) -> list[bytes]:
-    """Those after the name."""
+def stat_fields(pid: int) -> list[bytes]:
+    """Those after the name, which is free text and may hold parentheses."""
     return read_bytes(f"/proc/{pid}/stat").rpartition(b")")[2].split()
 
 
 def _really_has_none(pid: int, name: str) -> bool:
     """Arguments and environment also read as empty in the middle of an exec."""
-    fields = _stat_fields(pid)
+    fields = stat_fields(pid)
     has_memory, is_loaded = fields[20] != b"0", fields[23] != b"0"
-    if not is_loaded and _stat_fields(os.getpid())[23] == b"0":
+    if not is_loaded and stat_fields(os.getpid())[23] == b"0":
         return True  # gVisor says that of every process
     start, end = fields[45:47] if name == "cmdline" else fields[47:49]
     return not has_memory or (is_loaded and start == end)
@@ -141,7 +141,7 @@ def environ(pid: int) -> dict[str, str]:
 
 def _is_in_mask(pid: int, field: int, number: int) -> bool:
     with suppress(*GONE, PermissionError):
-        return bool(int(_stat_fields(pid)[field]) >> number - 1 & 1)
+        return bool(int(stat_fields(pid)[field]) >> number - 1 & 1)
     return False
 
 
@@ -170,7 +170,7 @@ def age(process: Process) -> float:
 
 def own_arguments() -> range:
     """The addresses from which /proc reads this process's command line."""
-    return range(*map(int, _stat_fields(os.getpid())[45:47]))
+    return range(*map(int, stat_fields(os.getpid())[45:47]))
 
 
 def own_descriptors() -> list[int]:

@@ -1,4 +1,4 @@
-"""What `procfs` reads, for systems that have no /proc."""
+"""What `linux` reads, for systems that have no /proc."""
 
 from contextlib import suppress
 

@@ -1,12 +1,13 @@
 """The one module that sends signals. It takes identities, never names or patterns."""
 
 import errno
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
 from pytest_procsafe._core.unpatched import os, resource, signal, time
-from pytest_procsafe._system import multiprocessing, table, tree, waiting
+from pytest_procsafe._system import libc, multiprocessing, table, tree, waiting
 from pytest_procsafe._system.process import Identity, Process
 
 HANDLER_SECONDS = 5.0  # for one that handles TERM to finish
@@ -179,6 +180,16 @@ def exit_as(returncode: int) -> NoReturn:
         os.kill(os.getpid(), number)
         returncode = 128 + number  # only pid 1 gets here: it cannot kill itself
     exit_now(returncode)
+
+
+def exit_finally_with(status: int) -> None:
+    """Once the interpreter is exiting, Python has no way to set a status and still finish."""
+    try:
+        c = libc.library()
+        c.__cxa_atexit(c._exit, status, None)
+    except (ImportError, AttributeError):
+        sys.stdout.flush()
+        exit_now(status)
 
 
 def exit_now(status: int) -> NoReturn:

@@ -3,7 +3,7 @@
 import sys
 
 from pytest_procsafe._core.unpatched import os
-from pytest_procsafe._system import linux, table
+from pytest_procsafe._system import libc, linux, table
 
 _SET_NAME = 15
 _SET_CHILD_SUBREAPER = 36
@@ -12,11 +12,7 @@ _CLOSE_ON_EXEC = 1
 
 
 def _prctl(option: int, argument: int) -> None:
-    import ctypes
-
-    arguments = map(ctypes.c_ulong, (argument, 0, 0, 0))
-    if ctypes.CDLL(None, use_errno=True).prctl(option, *arguments) != 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    libc.call("prctl", "prctl", option, argument, 0, 0, 0)
 
 
 def _is_one() -> bool:
@@ -49,12 +45,7 @@ def rename(name: str, command_line: str) -> None:
 
 def file_in_memory() -> int:
     """A descriptor. Not every build of Python has `os.memfd_create`."""
-    import ctypes
-
-    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"procsafe", _CLOSE_ON_EXEC)
-    if descriptor < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return descriptor
+    return libc.call("making a file in memory", "memfd_create", "procsafe", _CLOSE_ON_EXEC)
 
 
 def unavailable() -> str | None:

@@ -14,11 +14,6 @@ from pytest_procsafe._tracking.owners import Claim, Member, Site
 _LONGEST_COMMAND = 2000
 
 
-def command_of(process: Process, secrets: Iterable[str] = ()) -> str:
-    argv = table.argv(process.pid) or [process.name]
-    return redact.command_line(argv, table.environ(process.pid), secrets)[:_LONGEST_COMMAND]
-
-
 def members(found: Sequence[Member], root: str = "") -> list[Description]:
     claims = {member.process.pid: member.claim for member in found if member.is_root}
     return processes([member.process for member in found if member.process.alive], claims, root)
@@ -37,30 +32,28 @@ def processes(
         secrets = (
             claim.spawn.secrets if claim and claim.spawn else handed_down.get(process.parent, set())
         )
-        if process.pid in parents:
-            handed_down[process.pid] = secrets | _secrets_of(process)
+        argv, environ = table.argv(process.pid), table.environ(process.pid)
         sites = claim.spawn.sites if claim and claim.spawn else ()
         shown = len(described) < SHOWN
+        if shown or process.pid in parents:
+            handed_down[process.pid] = secrets = secrets | redact.secrets_of(argv, environ)
+        command = redact.command_line(argv or [process.name], environ, secrets)
         depths[process.pid] = depths.get(process.parent, -1) + 1
         described.append(
             Description(
                 pid=process.pid,
                 start=process.start,
                 depth=depths[process.pid],
-                command=command_of(process, secrets),
+                command=command[:_LONGEST_COMMAND],
                 state=process.state,
                 age=table.age(process) if process.start else None,
                 ports=_ports(process) if shown else [],
                 directory=_directory(process) if shown else None,
-                fork=table.argv(process.pid) == sys.orig_argv,
+                fork=argv == sys.orig_argv,
                 orphan=bool(claim and claim.orphan),
                 guessed=bool(claim and claim.guessed),
                 started_at=_place(sites[0], root) if sites else None,
-                lines=[
-                    (_place(each, root), _source(each, secrets | _secrets_of(process)))
-                    for each in sites
-                    if shown
-                ],
+                lines=[(_place(each, root), _source(each, secrets)) for each in sites if shown],
             )
         )
     return described
@@ -80,10 +73,6 @@ def _directory(process: Process) -> str | None:
 def _place(site: Site, root: str) -> str:
     file, line = site
     return redact.escape(f"{file.removeprefix(root + os.sep) if root else file}:{line}")
-
-
-def _secrets_of(process: Process) -> set[str]:
-    return redact.secrets_of(table.argv(process.pid), table.environ(process.pid))
 
 
 def _source(site: Site, secrets: Iterable[str]) -> str | None:

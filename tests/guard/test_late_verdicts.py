@@ -1,0 +1,39 @@
+"""Without a keeper, a verdict may come only as the interpreter exits."""
+
+import sys
+
+from suites import IMPATIENT
+
+ORPHAN_AND_A_HANDLER = """
+import atexit, plant
+plant.daemon(keep_environment=True)
+atexit.register(lambda: None)
+def test_it(): pass
+"""
+
+
+def test_the_program_that_called_pytest_main_fails_and_loses_no_write(suite):
+    suite.write("test_it.py", ORPHAN_AND_A_HANDLER)
+    suite.write(
+        "program.py",
+        """
+        import sys, pytest
+        unclosed = open("written", "w")
+        unclosed.write(f"returned {int(pytest.main(sys.argv[1:]))}")
+        """,
+    )
+    result = suite.run([sys.executable, "program.py", "-p", "procsafe", *IMPATIENT])
+    assert (result.code, "1 process outlived the run" in result.output) == (1, True)
+    assert (suite.path / "written").read_text() == "returned 0"
+    assert suite.survivors() == []
+
+
+def test_a_run_inside_a_test_does_not_decide_the_outer_runs_exit_code(suite):
+    suite.write("inner.py", ORPHAN_AND_A_HANDLER)
+    suite.write(
+        "test_outer.py",
+        f"import pytest\ndef test_it(): pytest.main(['-pprocsafe', 'inner.py', *{IMPATIENT}])",
+    )
+    result = suite.run([sys.executable, "-m", "pytest"])
+    assert (result.code, "1 process outlived the run" in result.output) == (0, True)
+    assert suite.survivors() == []
