@@ -17,6 +17,22 @@ def no_leaked_processes():
     assert not set(psutil.Process().children(recursive=True)) - before
 """
 
+# What no guard with a keeper can avoid: the tests must run in a grandchild of the launched
+# process, and it must hear of each phase.
+FLOOR = """
+import os, pytest
+
+for _ in range(2):
+    if os.fork():
+        os._exit(os.wait()[1])
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup():
+    return (yield)
+
+pytest_runtest_call = pytest_runtest_teardown = pytest_runtest_setup
+"""
+
 # Times the tests alone: start-up and collection would only add noise to a figure per test.
 STOPWATCH = """
 import resource, subprocess, time, pytest
@@ -110,6 +126,7 @@ def whole_runs():
         "bare": ("-p", "no:procsafe"),
         "installed": (),
         "guard": ("-p", "procsafe"),
+        "two forks and three empty hooks": ("-p", "no:procsafe", "-p", "floor"),
         "psutil fixture": ("-p", "no:procsafe", "-p", "psutil_fixture"),
     }
     # Autoload is on, as for users, but every plugin other than ours is blocked.
@@ -117,23 +134,13 @@ def whole_runs():
     blocked = [f"-pno:{name}" for name in others]
     for count, rounds in {1: 30, 2000: 12}.items():
         tests = "".join(f"def test_{number}(): pass\n" for number in range(count))
-        with project({"test_it.py": tests, "psutil_fixture.py": PSUTIL_FIXTURE}) as path:
+        files = {"test_it.py": tests, "psutil_fixture.py": PSUTIL_FIXTURE, "floor.py": FLOOR}
+        with project(files) as path:
             run = partial(run_pytest, path, *blocked, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": ""})
             took = best({name: partial(run, *way) for name, way in ways.items()}, rounds)
         bare = took.pop("bare")
         ratios = ", ".join(f"{name} {each / bare:.3f}" for name, each in took.items())
         row(f"{count:,} trivial tests, on pytest's {ms(bare)}", ratios)
-    row("the two forks alone, with the copying of pages that follows", ms(cost_of_the_forks()))
-
-
-def cost_of_the_forks():
-    """What no keeper can avoid: the tests must run in a grandchild of the launched process."""
-    forks = "import os\n" + "if os.fork():\n    os._exit(os.wait()[1])\n" * 2
-    with project({"test_it.py": "def test_it(): pass", "forks.py": forks, "stays.py": ""}) as path:
-        took = best(
-            {each: partial(run_pytest, path, "-p", each) for each in ("forks", "stays")}, 30
-        )
-    return took["forks"] - took["stays"]
 
 
 SURVIVORS = """
