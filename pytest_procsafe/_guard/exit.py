@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from pytest_procsafe._core.scope import Scope
 from pytest_procsafe._core.unpatched import thread, time
-from pytest_procsafe._guard.exiting import as_exit_begins
+from pytest_procsafe._guard.exiting import as_exit_begins, finalize
 from pytest_procsafe._guard.judge import Judge
 from pytest_procsafe._keeper.messages import Known
 from pytest_procsafe._report import outputs
@@ -115,6 +115,8 @@ class Exit:
         """Without a keeper, after every exit handler."""
         run, members = self._run, survivors.now(self._tracker, self._owners)
         for handle in holders.handles_of(members).values():  # as the exit is about to
+            for holder in holders.with_finalizers(handle):
+                finalize(holder)
             with suppress(AttributeError, OSError):
                 handle.stdin.close()  # type: ignore[attr-defined]
         self._judge.judge_postponed(self._owners, self._last_chance)

@@ -4,6 +4,7 @@ import atexit
 import os
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 
 _register = atexit.register  # before it is watched, or its arguments would be kept
 
@@ -16,6 +17,14 @@ def as_exit_begins(call: Callable[[], object]) -> None:
 def after_exit_handlers(call: Callable[[], object]) -> None:
     """Even after those that are older than we are: `atexit` lets go of none until all have run."""
     _register(id, _WhenDropped(_only_here(call)))
+
+
+def finalize(thing: object) -> None:
+    """Have its `__del__` called now, and not again when the interpreter drops it."""
+    with suppress(ImportError):
+        import ctypes
+
+        ctypes.pythonapi.PyObject_CallFinalizer(ctypes.py_object(thing))
 
 
 class _WhenDropped:

@@ -2,17 +2,20 @@
 
 import contextvars
 import gc
+import inspect
 import sys
 from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType, FunctionType, ModuleType, TracebackType
 from typing import Any
 
+from pytest_procsafe._core import frames
 from pytest_procsafe._system import multiprocessing
 from pytest_procsafe._tracking.owners import Member
 from pytest_procsafe._tracking.spawns import exit_calls
 
 _REGISTRIES = ["threading._active", "threading._limbo", "gevent.os._watched_children"]
 _EVENT_LOOPS = ["asyncio.AbstractEventLoop", "asyncio.AbstractChildWatcher", "gevent.hub.Hub"]
+_MOST_STEPS_TO_A_HOLDER = 3  # a list, the attributes that it is among, and their object
 
 
 def handles_of(members: Iterable[Member]) -> dict[int, object]:
@@ -98,7 +101,32 @@ def within_reach_of_exit(handles: dict[int, object]) -> set[int]:
         or pid in numbers
         or pid in multiprocessing.children()
         or getattr(handle, "stdin", None)
+        or with_finalizers(handle)
     }
+
+
+def with_finalizers(handle: object) -> list[object]:
+    """The handle and the objects that keep it, where their `__del__` may well stop its process."""
+    found, layer = [handle], [handle]
+    for _ in range(_MOST_STEPS_TO_A_HOLDER):
+        referrers = gc.get_referrers(*layer)
+        found += referrers
+        # Not through a module's globals, to which each of its functions refers.
+        layer = [
+            each
+            for each in referrers
+            if type(each) in (list, set, tuple) or (type(each) is dict and "__spec__" not in each)
+            if each is not found and each is not layer
+        ]
+    return [each for each in found if _has_a_finalizer(type(each))]
+
+
+def _has_a_finalizer(kind: type) -> bool:
+    """Python's own stop nothing."""
+    finalizer = inspect.getattr_static(kind, "__del__", None)
+    return isinstance(finalizer, FunctionType) and not frames.runs_the_tests(
+        finalizer.__code__.co_filename, finalizer.__module__
+    )
 
 
 def _named_by(function: FunctionType) -> list[object]:

@@ -2,7 +2,8 @@
 
 import sys
 
-from suites import IMPATIENT
+import pytest
+from suites import IMPATIENT, PYTEST
 
 ORPHAN_AND_A_HANDLER = """
 import atexit, plant
@@ -37,3 +38,29 @@ def test_a_run_inside_a_test_does_not_decide_the_outer_runs_exit_code(suite):
     result = suite.run([sys.executable, "-m", "pytest"])
     assert (result.code, "1 process outlived the run" in result.output) == (0, True)
     assert suite.survivors() == []
+
+
+HELD_BY_A_FINALIZER = """
+import subprocess
+
+class Service:
+    def __init__(self):
+        self.workers = [subprocess.Popen(["sleep", "300"])]
+
+    def __del__(self):
+        print("finalized")
+        BODY
+
+def test_it():
+    global service
+    service = Service()
+"""
+
+
+@pytest.mark.parametrize(("body", "code"), [("self.workers[0].kill()", 0), ("pass", 1)])
+def test_a_finalizer_has_its_one_chance_to_stop_a_shared_process(suite, body, code):
+    suite.write("test_it.py", HELD_BY_A_FINALIZER.replace("BODY", body))
+    arguments = suite.pytest_command()[len(PYTEST) :]
+    result = suite.run([sys.executable, "-c", "import pytest; exit(pytest.main())", *arguments])
+    assert (result.code, result.blamed) == (code, ["test_it"] * code)
+    assert result.output.count("finalized\n") == 1
