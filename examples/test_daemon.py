@@ -3,8 +3,9 @@
 import subprocess
 import sys
 
-SERVER = [sys.executable, "-m", "http.server", "--bind", "127.0.0.1", "0"]
-LAUNCH = ["sh", "-c", '"$@" >/dev/null 2>&1 &', "launch", *SERVER]
+SERVER = [sys.executable, "-u", "-m", "http.server", "--bind", "127.0.0.1", "0"]
+# The launcher exits once the server has printed its first line.
+LAUNCH = ["sh", "-c", '("$@" 2>/dev/null &) | head -n 1', "launch", *SERVER]
 
 
 def test_forgets_its_daemon():
