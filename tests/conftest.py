@@ -1,8 +1,10 @@
 import signal
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
-from suites import XDIST, Suite
+from suites import ONE_WORKER, XDIST, Suite, wait_for
 
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -19,7 +21,27 @@ def suite(tmp_path):
     return Suite(tmp_path)
 
 
+@pytest.fixture(scope="module")
+def new_suite(tmp_path_factory):
+    """Makes suites, with `plant` to hand, for runs that several tests share. Any thread may."""
+    directory, made = tmp_path_factory.mktemp("shared"), []
+
+    def make():
+        made.append(suite := Suite(Path(tempfile.mkdtemp(prefix="", dir=directory))))
+        suite.use("plant.py")
+        return suite
+
+    yield make
+    wait_for(lambda: not any(suite.survivors() for suite in made))
+
+
+@pytest.fixture(scope="module", params=[(), ONE_WORKER], ids=["serial", "xdist"])
+def worker(request):
+    """Arguments for a run without xdist, then for one with a single worker."""
+    return request.param
+
+
 @pytest.fixture(params=[(), XDIST], ids=["serial", "xdist"])
 def workers(request):
-    """Arguments for a run without xdist, then for one with it."""
+    """Arguments for a run without xdist, then for one with two workers."""
     return request.param

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,8 @@ PYTEST = [sys.executable, "-m", "pytest"]
 PROCSAFE = [sys.executable, "-m", "pytest_procsafe"]
 
 XDIST = ("-p", "xdist", "-n2")
+# A worker costs as much as a whole run without xdist, so have two only where that matters.
+ONE_WORKER = ("-p", "xdist", "-n1")
 # For runs that plant leaks, and for runs that must raise no alarm however loaded the machine.
 IMPATIENT = ("-o", "procsafe_grace=0.1")
 PATIENT = ("-o", "procsafe_grace=20")
@@ -29,6 +32,12 @@ def wait_for(condition, seconds=60):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.01)
     return result
+
+
+def at_once(run, cases):
+    """For runs that mostly wait. Gives a future for each case, so that an error fails only one."""
+    with ThreadPoolExecutor(len(cases)) as threads:
+        return {case: threads.submit(run, case) for case in cases}
 
 
 def as_pid_1():
