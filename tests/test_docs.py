@@ -27,11 +27,7 @@ REFERENCE = PROJECT / "docs/reference.md"
 PAGES = [README, PROJECT / "CHANGELOG.md", PROJECT / "examples/README.md"]
 PAGES += sorted(PROJECT.glob("docs/*.md"))
 # Autoload is off in our suites, so a plugin is loaded if an example has its word.
-PLUGINS = {
-    "--timeout=": "pytest_timeout",
-    " -n2": "xdist",
-    "mark.asyncio": "pytest_asyncio.plugin",
-}
+PLUGINS = {"--timeout=": "pytest_timeout", "mark.asyncio": "pytest_asyncio.plugin"}
 # What differs from run to run, and the pattern that takes its place.
 VARIES = {
     r"\b[0-9a-f]{8}\b": r"[0-9a-f]{8}",  # an id or a date
