@@ -27,6 +27,16 @@ def test_each_call_goes_on_from_the_last_match(procs):
     assert child.assert_output(re.compile(r"JOB (\d)", re.IGNORECASE))[1] == "4"
 
 
+def test_a_line_may_end_in_crlf(procs):
+    script = r"printf 'up\r\njob 1\r\njob é\r\njob 3\r\nend\r\n'; exec sleep 300"
+    child = procs.spawn(sh(script), ready_output="^up$")
+    assert child.assert_output(r"^job (.+)$")[1] == "1"
+    assert child.assert_output(r"^job (.+)\n")[1] == "é"
+    assert child.assert_output(r"(?s).")[0] == "j"
+    assert child.assert_output(r"3\r\nend")  # a pattern that asks for the CR sees it
+    assert child.output.startswith("up\r\njob 1\r\n")
+
+
 def test_a_mark_passes_over_what_came_before(procs):
     child = procs.spawn(sh("echo got 0; while read n; do echo got $n; done"), stdin=True)
     child.assert_output("got")
@@ -44,7 +54,7 @@ def test_the_output_of_a_stopped_child_can_still_be_searched(procs):
     assert child.assert_output("^bye$", within=0)
 
 
-@given(st.text("ab\né€"), st.text("ab\né€"), st.lists(st.integers(1, 4), min_size=1))
+@given(st.text("a\r\né€"), st.text("a\r\né€"), st.lists(st.integers(1, 4), min_size=1))
 def test_a_search_ends_at_the_same_byte_however_the_output_is_cut(before, after, sizes):
     data, search = f"{before}«x»{after}".encode(), Search(re.compile("«.»"), 0)
     while data:

@@ -17,6 +17,8 @@ class Search:
         self.match: re.Match[str] | None = None
         self.missed = 0  # bytes that were dropped before we could look
         self.is_over = False
+        # Otherwise CRLF is read as LF, for `$` does not match before a CR, and `.` takes it.
+        self._asks_for_cr = "\r" in regex.pattern or r"\r" in regex.pattern
         self._window = b""
         self._before = ""  # the character before the window, so that `^` and `\b` stay true
         self._pending = thread.allocate_lock()  # gevent would make an Event one of its own
@@ -34,17 +36,23 @@ class Search:
         if self.is_over:
             return
         self._window += data
+        lines = self._window if self._asks_for_cr else self._window.replace(b"\r\n", b"\n")
         # Escaped, so that each byte can be counted again. Half a character waits for its rest.
-        text = self._before + codecs.utf_8_decode(self._window, "surrogateescape", False)[0]
+        text = self._before + codecs.utf_8_decode(lines, "surrogateescape", False)[0]
         if match := self.regex.search(text, len(self._before)):
-            passed = text[len(self._before) : match.end()]
-            self.position += len(passed.encode(errors="surrogateescape"))
+            self.position += self._length_of(text[len(self._before) : match.end()])
             self.match = match
             self.end()
         elif (excess := len(self._window) - LONGEST_MATCH) > 0:
             self.follows(self._window[excess - 1])
             self.position += excess
             self._window = self._window[excess:]
+
+    def _length_of(self, passed: str) -> int:
+        """In the window, whose lines may each have a CR more."""
+        rest = self._window.split(b"\n", passed.count("\n"))[-1]
+        last_line = passed.rpartition("\n")[2].encode(errors="surrogateescape")
+        return len(self._window) - len(rest) + len(last_line)
 
     def end(self) -> None:
         if not self.is_over:
