@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from pytest_procsafe._core.unpatched import fcntl, os
@@ -57,17 +58,22 @@ def write_file(path: str, content: bytes) -> None:
 
 def lock_holder(descriptor: int) -> str | None:
     """Why the lock is not free, or None if it is."""
-    if _could_lock(descriptor, fcntl.LOCK_EX):
-        return None
-    if _could_lock(descriptor, fcntl.LOCK_SH):
-        return "its lock is held"
-    return "its lock is held exclusively, as by another reaper"
+    with locked(descriptor, fcntl.LOCK_EX) as is_free:
+        if is_free:
+            return None
+    with locked(descriptor, fcntl.LOCK_SH) as is_shared:
+        return "its lock is held" + ("" if is_shared else " exclusively, as by another reaper")
 
 
-def _could_lock(descriptor: int, kind: int) -> bool:
+@contextmanager
+def locked(descriptor: int, kind: int) -> Iterator[bool]:
+    """Gives whether the lock could be had at once."""
     try:
         fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:
-        return False
-    fcntl.flock(descriptor, fcntl.LOCK_UN)
-    return True
+        yield False
+        return
+    try:
+        yield True
+    finally:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough if a thread forked meanwhile

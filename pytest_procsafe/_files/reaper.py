@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from pytest_procsafe._core.unpatched import os, time
+from pytest_procsafe._core.unpatched import fcntl, os, time
 from pytest_procsafe._files import removal
-from pytest_procsafe._files.directory import OPEN_FLAGS
+from pytest_procsafe._files.directory import OPEN_FLAGS, locked
 from pytest_procsafe._files.liveness import (
     DAY,
     ExaminedEntry,
@@ -58,22 +58,16 @@ def reap_old(parent: str) -> None:
 
 
 def _take(entry: ExaminedEntry, rule: ReapRule) -> ReapFinding:
-    # Imported only now: it is slow to import, and hooks into every later fork.
-    from filelock import lock_descriptor, unlock_descriptor
-
     descriptor = os.open(entry.directory.path, OPEN_FLAGS)
     try:
         if not entry.directory.matches(os.fstat(descriptor)):
             return _TAKEN
-        if not lock_descriptor(descriptor, blocking=False):
-            return ReapFinding("spare", "its lock was taken meanwhile")
-        try:
+        with locked(descriptor, fcntl.LOCK_EX) as is_ours:
+            if not is_ours:
+                return ReapFinding("spare", "its lock was taken meanwhile")
             finding = rule(os.path.basename(entry.directory.path), descriptor)
             if finding.decision == "reap" and not removal.remove(entry.directory):
                 return _TAKEN
             return finding
-        finally:
-            # Closing is not enough if another thread forked meanwhile.
-            unlock_descriptor(descriptor)
     finally:
         os.close(descriptor)

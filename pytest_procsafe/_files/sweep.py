@@ -19,7 +19,10 @@ from pytest_procsafe._files.liveness import ReapFinding, in_use, leftover
 from pytest_procsafe._files.names import RESERVED_NAME
 from pytest_procsafe._files.usage import DirectoryUsage, ExpiringAnswer, mount_of, mounts
 from pytest_procsafe._system import table
+from pytest_procsafe._system.linux import read_bytes
 from pytest_procsafe._system.tree import ancestors
+
+_CAP_SYS_PTRACE = 19
 
 
 class ProcessSearch(NamedTuple):
@@ -112,10 +115,17 @@ def why_processes_are_hidden() -> str | None:
     options = dict(option.partition("=")[::2] for option in listed)
     hidepid = options.get("hidepid", "off")
     our_groups = os.getegid(), *os.getgroups()
-    exempt = hidepid != "ptraceable" and int(options.get("gid", 0)) in our_groups
-    if hidepid in ("0", "off") or exempt or os.geteuid() == 0:
+    is_in_its_group = hidepid != "ptraceable" and int(options.get("gid", 0)) in our_groups
+    # In a user namespace our groups and powers count for nothing, and then process 1 is hidden.
+    if hidepid in ("0", "off") or ((is_in_its_group or _may_trace_anyone()) and 1 in table.pids()):
         return None
     return f"/proc has hidepid={hidepid}"
+
+
+def _may_trace_anyone() -> bool:
+    """That, and not being root, is what sees through hidepid. Docker takes it from root."""
+    effective = read_bytes("/proc/self/status").partition(b"\nCapEff:")[2].split()[0]
+    return bool(int(effective, 16) >> _CAP_SYS_PTRACE & 1)
 
 
 def _without_sweep(argv: Sequence[str], our_words: list[str]) -> Sequence[str]:

@@ -199,10 +199,22 @@ def _paths_named_by(pid: int, prefix: str) -> Iterator[str]:
             yield prefix + re.split(r"""[\s:,;"']""", rest)[0]  # as in a script or a list
 
 
+def _living_thread(pid: int) -> int:
+    """/proc shows nothing under a main thread that has exited, although the others go on."""
+    try:
+        os.readlink(f"/proc/{pid}/cwd")
+    except FileNotFoundError:
+        return max(map(int, {*os.listdir(f"/proc/{pid}/task")} - {str(pid)}), default=pid)
+    except OSError:  # hidden, or too long a path
+        pass
+    return pid
+
+
 def _paths_used_by(pid: int, prefix: str) -> Iterator[tuple[str, bool]]:
     """At least those that start with `prefix`, each with whether it is an open descriptor's."""
     if sys.platform == "linux":
         try:
+            pid = _living_thread(pid)
             descriptors = os.listdir(f"/proc/{pid}/fd")
         except GONE:
             return

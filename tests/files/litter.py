@@ -16,11 +16,10 @@ from io import StringIO
 from pathlib import Path
 from unittest import mock
 
-import filelock  # noqa: F401 (loaded now: an ordinary user may not be able to read it later)
 import pytest
 
 from pytest_procsafe import owned_scratch
-from pytest_procsafe._cli import listing  # noqa: F401
+from pytest_procsafe._cli import listing, sweep  # noqa: F401 (an ordinary user may not read them)
 from pytest_procsafe._cli.main import main
 from pytest_procsafe._files.directory import Directory
 from pytest_procsafe._files.removal import remove

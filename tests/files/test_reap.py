@@ -27,11 +27,12 @@ from litter import (
     fork,
     in_namespaces,
     needs_root,
+    python,
     reachable_directory,
     reap,
     running,
 )
-from suites import PROCSAFE
+from suites import PROCSAFE, wait_for
 
 from pytest_procsafe import owned_scratch
 from pytest_procsafe._cli import listing
@@ -91,6 +92,17 @@ def test_a_dead_owners_directory_is_spared_while_used(root, owner, how):
             (dead.path / "data").unlink()
         assert only(reap(root)) == ("spare", f"in use by pid {user.pid}", False)
     assert only(reap(root)).decision == "reap"
+
+
+def test_a_process_whose_main_thread_has_exited_still_uses_its_directory(root, owner):
+    dead = owner().end()
+    source = (
+        "import ctypes, threading, time; threading.Thread(target=time.sleep, args=[600]).start()\n"
+        "ctypes.CDLL(None).pthread_exit(None)"
+    )
+    with running(*python(source), cwd=dead.path) as user:
+        wait_for(lambda: psutil.Process(user.pid).status() == psutil.STATUS_ZOMBIE)
+        assert only(reap(root)) == ("spare", f"in use by pid {user.pid}", False)
 
 
 def test_a_file_that_is_only_mapped_is_in_use(root, owner):

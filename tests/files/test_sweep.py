@@ -248,13 +248,18 @@ def test_another_users_litter_is_left(litter, sweep, capsys):
 
 
 @needs_root
-def test_it_refuses_when_processes_are_hidden(suite, sweep):
-    source = f"""
-import os, subprocess, sys
-subprocess.run(["mount", "-t", "proc", "-o", "hidepid=2", "proc", "/proc"], check=True)
-from pytest_procsafe._files.sweep import search_processes
-os.setgroups([]), os.setgid({NOBODY}), os.setuid({NOBODY})
-search_processes([])
-"""
-    result = suite.run([*in_namespaces("--pid", "--fork", "--kill-child"), *python(source)])
-    assert "processes are hidden from the sweep: /proc has hidepid=" in result.output
+@pytest.mark.parametrize(
+    ("who", "refused"),
+    [
+        (f"--reuid={NOBODY} --inh-caps=+dac_override --ambient-caps=+dac_override", True),
+        ("--bounding-set=-sys_ptrace", True),
+        ("", False),
+    ],
+    ids=["a user", "root that cannot trace, as in Docker", "root"],
+)
+def test_it_refuses_when_processes_are_hidden(suite, sweep, who, refused):
+    script = f'mount -t proc -o hidepid=2,gid=54321 proc /proc && setpriv {who} "$@"'
+    prefix = in_namespaces("--pid", "--fork", "--kill-child")
+    output = suite.run([*prefix, "sh", "-c", script, "sh", *PROCSAFE, *sweep()[:-1]]).output
+    hidden = "processes are hidden from the sweep: /proc has hidepid="
+    assert (hidden if refused else "none matches") in output
