@@ -122,12 +122,12 @@ class EvidencePlugin:
         """Opens the will's descriptors now, or the first test to need them would seem to leak."""
         if session.config.option.collectonly or sys.platform == "win32":
             return
-        has_procs = any("procs" in getattr(item, "fixturenames", ()) for item in session.items)
-        if has_procs or "pytest_procsafe._procs.procs" in sys.modules:
+        used = {name for item in session.items for name in getattr(item, "fixturenames", ())}
+        if "procs" in used or "pytest_procsafe._procs.procs" in sys.modules:
             from pytest_procsafe._procs.reporting import ChildrenPlugin
 
             ChildrenPlugin.of_this_session()
-        elif "pytest_procsafe._scratch.scratch" in sys.modules:
+        elif used & {"scratch", "artifacts"} or "pytest_procsafe._scratch.scratch" in sys.modules:
             self.provide_for_death()
 
     def pytest_procsafe_report_ready(self, report: pytest.TestReport) -> None:

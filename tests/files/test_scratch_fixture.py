@@ -226,3 +226,21 @@ def test_windows_gets_could_not_grade_and_no_crash(suite):
     verdicts = suite.pytest(guard=False).verdicts
     assert verdicts.pop("test_no_posix_module_was_needed") == "pass"
     assert list(verdicts.values()) == ["could-not-grade"] * 4
+
+
+def test_the_first_test_to_use_scratch_gains_only_the_descriptor_of_its_lock(suite):
+    suite.write(
+        "test_a.py",
+        """
+        import os, pytest
+
+        @pytest.fixture(autouse=True)
+        def counts():
+            before = len(os.listdir("/proc/self/fd"))
+            yield
+            assert len(os.listdir("/proc/self/fd")) == before + 1
+
+        def test_it(scratch): pass
+        """,
+    )
+    assert suite.pytest(guard=False).verdicts == {"test_it": "pass"}
