@@ -106,8 +106,7 @@ class Child:
         pattern, seconds = check.regex("regex", regex), check.seconds("within", within)
         if since is not None and not (isinstance(since, Mark) and since.output is self._output):
             check.refuse("since", "must come from this child's mark()", TypeError)
-        if not supervisor.is_ours:
-            check.refuse("this fork", "cannot read the output of its parent's child", RuntimeError)
+        supervisor.refuse_in_a_fork()
         start = self._matched_until if since is None else since.position
         with self._output.searched_by(search := Search(pattern, start)):
             search.wait(seconds)
@@ -207,6 +206,7 @@ class Child:
         check, supervisor = Arguments("assert_stops"), self._supervisor
         number, seconds = check.signal("signal", signal), check.seconds("within", within)
         check.integer("returncode", returncode, range(-128, 256), "an exit status, or -signal")
+        supervisor.refuse_in_a_fork()
         job = supervisor.job
         try:
             if supervisor.leader().has_ended() and not supervisor.was_told_to_end(number):

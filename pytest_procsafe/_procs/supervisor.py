@@ -66,10 +66,17 @@ class Supervisor:
         """Not in a fork, where it is the parent's."""
         return os.getpid() == self._place.tracker.pid
 
+    def refuse_in_a_fork(self) -> None:
+        """It has neither the thread that reads the child's output, nor the record of its tree."""
+        if not self.is_ours:
+            raise RuntimeError(f"{self.transcript.label} belongs to the parent of this fork")
+
     def start(self) -> None:
         """Returns once it is ready. Whatever goes wrong, nothing of it is left running."""
-        if self._is_closed or not self.is_ours:
-            raise RuntimeError("its Procs is closed, or belongs to the parent of this fork")
+        self.refuse_in_a_fork()
+        if self._is_closed:
+            raise RuntimeError("its Procs is closed")
+        self.command = self.command.with_this_environment()
         output, signs = self.transcript.outputs[0], self._signs
         search = Search(signs.output, output.position()) if signs.output else None
         wait = readiness.ReadinessWait(signs, self.command.cwd, search)
@@ -115,6 +122,7 @@ class Supervisor:
         return not self.job.is_over
 
     def stop(self) -> None:
+        self.refuse_in_a_fork()
         with self._stopping:
             if self.prepare_to_stop():
                 self.job.stop()
@@ -191,7 +199,7 @@ class Supervisor:
         """For output that has not come from a tree which still runs."""
         command = self.command
         is_python = os.path.basename(command.argv[0]).startswith("python")
-        is_told = "PYTHONUNBUFFERED" in command.env or any(
+        is_told = "PYTHONUNBUFFERED" in (command.env or ()) or any(
             each[:1] == "-" and "u" in each and each[:2] != "--" for each in command.argv[1:3]
         )
         is_silent = self.transcript.outputs[0].position() <= since

@@ -269,6 +269,22 @@ def test_a_stop_waits_for_one_that_another_thread_has_begun(procs):
         assert (child.stop(), first.result()) == (3, 3)
 
 
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+@pytest.mark.parametrize("call", ["stop", "assert_stops", "restart"])
+def test_a_fork_cannot_stop_its_parents_child(procs, call):
+    child = procs.spawn(NAP)
+    if (fork := os.fork()) == 0:
+        try:
+            signal.alarm(20)
+            with pytest.raises(RuntimeError, match="belongs to the parent of this fork"):
+                getattr(child, call)()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    assert os.waitpid(fork, 0)[1] == 0
+    procs.assert_alive(child)
+
+
 def test_a_leak_is_named_from_a_directory_that_is_gone(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     tmp_path.rmdir()

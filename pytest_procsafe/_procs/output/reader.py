@@ -37,7 +37,8 @@ class _ReadingThread:
 
     def __init__(self) -> None:
         self._outputs: dict[int, Output] = {}
-        self._poller = select.poll()
+        # poll() goes through every child's pipe each time that one of them wakes it.
+        self._poller = select.epoll() if sys.platform == "linux" else select.poll()
         self._woken, self._wake = os.pipe()
         self._poller.register(self._woken, select.POLLIN)
         self._is_wanted = True
@@ -53,7 +54,7 @@ class _ReadingThread:
         os.write(self._wake, b"x")  # a poll that has begun does not see the change
 
     def remove(self, descriptor: int, output: Output) -> None:
-        with self._changing:
+        with self._changing, suppress(OSError):  # a test may have closed it
             if self._outputs.get(descriptor) is output:
                 del self._outputs[descriptor]
                 self._poller.unregister(descriptor)
