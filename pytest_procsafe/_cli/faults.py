@@ -17,7 +17,7 @@ from pytest_procsafe._system import table
 from pytest_procsafe._watch.watch import Watch
 
 _LEAKY_TESTS = """
-import subprocess, sys, time
+import psutil, subprocess, sys, time
 
 # Should we miss them, they end by themselves.
 NAP = [sys.executable, "-c", "import time; time.sleep(20)"]
@@ -25,14 +25,15 @@ DAEMONIZE = "import subprocess, sys; subprocess.Popen(sys.argv[1:], start_new_se
 kept = []
 
 def test_child():
-    kept.append(subprocess.Popen(NAP))
+    subprocess.Popen(NAP)
 
 def test_daemon():
     subprocess.run([sys.executable, "-c", DAEMONIZE, *NAP], check=True)
 
 def test_zombie():
-    kept.append(subprocess.Popen([sys.executable, "-c", ""], stdout=subprocess.PIPE))
-    kept[-1].stdout.read()
+    kept.append(subprocess.Popen([sys.executable, "-c", ""]))
+    while psutil.Process(kept[-1].pid).status() != psutil.STATUS_ZOMBIE:
+        time.sleep(0.005)
 """
 
 _DIE_OWNING = """
@@ -77,6 +78,7 @@ def _run_leaky_tests(procs: Procs, place: Path) -> Any:
     (place / "pytest.ini").write_text("[pytest]\n")
     environment = {name: value for name, value in os.environ.items() if "PYTEST_" not in name}
     options = ["--disable-plugin-autoload", "-p", "procsafe", "--procsafe-report=report.json"]
+    options += ["-o", "procsafe_grace=0"]
     result = procs.run([sys.executable, "-m", "pytest", *options], cwd=place, env=environment)
     report = place / "report.json"
     require(result.returncode in (0, 1) and report.exists(), f"{result.reason}: {result.stderr}")

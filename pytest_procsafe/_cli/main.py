@@ -5,21 +5,25 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 
-from pytest_procsafe._cli import doctor, merge, reap, run, sweep
 from pytest_procsafe._core.redact import escape
 from pytest_procsafe._core.verdict import CouldNotGrade, Verdict
 
+_SUBCOMMANDS = ("run", "reap", "sweep", "merge", "doctor")  # each a module beside this one
+
 
 def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(
         prog="procsafe",
         description="Keep track of the processes and directories that tests leave behind.",
         epilog="Exit code: 0 pass, 1 fail, 2 could-not-grade.",
     )
     subcommands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (run, reap, sweep, merge, doctor):
-        module.add_parser(subcommands)  # which sets `handle(arguments) -> exit code`
+    for name in argv[:1] if argv and argv[0] in _SUBCOMMANDS else _SUBCOMMANDS:
+        # It sets `handle(arguments) -> exit code`.
+        import_module(f"{__package__}.{name}").add_parser(subcommands)
     arguments = parser.parse_args(argv)
     try:
         code: int = arguments.handle(arguments)

@@ -71,18 +71,19 @@ def grace(text: str) -> float:
 def handle(arguments: argparse.Namespace) -> NoReturn:
     from pytest_procsafe._keeper import launch
     from pytest_procsafe._keeper.messages import Terms
-    from pytest_procsafe._report import outputs
     from pytest_procsafe._system import subreaper
 
     argv = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     if not argv:
         arguments.refuse("no command was given")
-    report = arguments.report and os.path.abspath(arguments.report)
+    report = None if arguments.report is None else os.path.abspath(arguments.report)
     if report:
+        from pytest_procsafe._report import outputs
+
         outputs.void_earlier_report(report)
     if reason := subreaper.unavailable():
         could_not_grade(f"procsafe run needs a keeper, but {reason}")
-    account = _account(arguments.user) if arguments.user else None
+    account = None if arguments.user is None else _account(arguments.user)
     terms = Terms(
         may_outlive=tuple(arguments.may_outlive), warn=arguments.warn, timeout=arguments.timeout
     )

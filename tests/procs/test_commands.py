@@ -45,6 +45,8 @@ def test_a_timeout_takes_the_whole_tree(suite):
         (["no-such-program"], "cannot start no-such-program: No such file"),
         ([""], "cannot start"),
         (["--"], "no command was given"),
+        (["--user=", "true"], "there is no user ''"),
+        (["--report=", "true"], "is not a regular file"),
         (["--timeout=nan", "true"], "invalid seconds value"),
     ],
 )
