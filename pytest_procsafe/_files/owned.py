@@ -54,6 +54,12 @@ class OwnedDirectory:
             raise
         self.directory = self.directory._replace(path=path)
 
+    def is_intact(self) -> bool:
+        """Whether it is this process's, and is still in its place, private and locked."""
+        named, held = os.lstat(self.directory.path), os.fstat(self._descriptor)
+        is_the_same = self.directory.matches(named) and self.directory.matches(held)
+        return is_the_same and named.st_mode & 0o777 == 0o700 and self._pid == os.getpid()
+
     def remove(self) -> None:
         try:
             if self._pid == os.getpid():  # a forked child leaves its parent's directory alone

@@ -116,8 +116,21 @@ def this_process(test: str | None) -> OwnerRecord:
 
 def write(directory: str, owner: OwnerRecord) -> None:
     """Only in a directory that still has a reserved name, where nobody reads it."""
-    record = (json.dumps({"format": FORMAT, **owner._asdict()}) + "\n").encode()
-    write_file(f"{directory}/{FILE_NAME}", record)
+    write_file(f"{directory}/{FILE_NAME}", _encoded(owner))
+
+
+def rewrite(directory: str, owner: OwnerRecord) -> None:
+    """Only under the lock, which speaks for us to whoever reads it meanwhile."""
+    descriptor = os.open(f"{directory}/{FILE_NAME}", os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        # Padded, not truncated: in one step, so that it is whole whenever we are killed.
+        os.write(descriptor, _encoded(owner).ljust(os.fstat(descriptor).st_size))
+    finally:
+        os.close(descriptor)
+
+
+def _encoded(owner: OwnerRecord) -> bytes:
+    return (json.dumps({"format": FORMAT, **owner._asdict()}) + "\n").encode()
 
 
 def read(directory_descriptor: int) -> OwnerRecord | None:

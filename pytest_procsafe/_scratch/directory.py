@@ -7,11 +7,13 @@ from functools import cache
 
 from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._core.verdict import could_not_grade, require
-from pytest_procsafe._files import reaper, root
-from pytest_procsafe._files.directory import is_within, make_private
+from pytest_procsafe._files import owner_file, reaper, removal, root
+from pytest_procsafe._files.directory import Directory, is_within, make_private
 from pytest_procsafe._files.names import random_name
 from pytest_procsafe._files.owned import OwnedDirectory
-from pytest_procsafe._files.removal import complaint
+
+# A process that was left in one directory can still reach its parent, so no name comes twice.
+_LATER_NAMES = [f"t{number:02}" for number in range(99, 0, -1)]
 
 
 class ScratchDirectory:
@@ -21,6 +23,7 @@ class ScratchDirectory:
         __tracebackhide__ = True
         account = None if user is None else _account(user)
         self._came_from = _working_directory()
+        self._unused_names = [*_LATER_NAMES]
         try:
             self._owned = _new_entry(root.location(), test)
             self.path = f"{self._owned.directory.path}/tmp"
@@ -38,15 +41,71 @@ class ScratchDirectory:
 
     def remove(self) -> str | None:
         """What would not go is left to the reaper, and named in the result."""
+        self._leave()
+        try:
+            self._owned.remove()
+        except OSError as error:
+            return removal.complaint(error)
+        return None
+
+    def _leave(self) -> None:
         # Otherwise every later test would run in a directory that is gone.
         if is_within(_working_directory(), self._owned.directory.path):
             with suppress(OSError):
                 os.chdir(self._came_from)
-        try:
-            self._owned.remove()
-        except OSError as error:
-            return complaint(error)
+
+    def vacate(self) -> bool:
+        """Remove `path` alone. Whether its parent can be used again; if not, call `remove`."""
+        self._leave()
+        with suppress(OSError):
+            if self._unused_names and self._owned.is_intact():
+                removal.remove(Directory.of(self.path, os.lstat(self.path)))
+                return os.listdir(self._owned.directory.path) == [owner_file.FILE_NAME]
+        return False
+
+    def renew(self, test: str) -> bool:
+        """After `vacate`: make a new `path` in the same parent. If False, call `remove`."""
+        parent, home = self._owned.directory.path, root.location()
+        with suppress(OSError):
+            is_in_the_root = os.path.dirname(parent) == home and not root.fault_of(home)
+            if is_in_the_root and self._owned.is_intact():
+                owner_file.rewrite(parent, owner_file.this_process(test))
+                self.path = f"{parent}/{self._unused_names.pop()}"
+                os.mkdir(self.path, 0o700)
+                self._came_from = _working_directory()
+                return True
+        return False
+
+
+class ScratchSupply:
+    """Gives each test its scratch directory, in the last test's parent where it can.
+
+    To make and remove a parent and its `OWNER` is two thirds of the work on disk.
+    """
+
+    def __init__(self, pid: int | None = None) -> None:
+        self._vacant: ScratchDirectory | None = None
+        self._pid = pid  # of the process that will call `close`; no other keeps a parent
+
+    def take(self, test: str) -> ScratchDirectory:
+        __tracebackhide__ = True
+        if self._vacant and self._vacant.renew(test):
+            taken, self._vacant = self._vacant, None
+            return taken
+        self.close()
+        return ScratchDirectory(test)
+
+    def give_back(self, directory: ScratchDirectory) -> str | None:
+        """Returns what would not go."""
+        if self._vacant or self._pid != os.getpid() or not directory.vacate():
+            return directory.remove()
+        self._vacant = directory
         return None
+
+    def close(self) -> None:
+        if self._vacant:
+            self._vacant.remove()
+            self._vacant = None
 
 
 def running_test() -> str | None:

@@ -13,7 +13,7 @@ from pytest_procsafe._core.verdict import could_not_grade
 from pytest_procsafe._files import removal
 from pytest_procsafe._files.directory import Directory, exists, make_private, write_file
 from pytest_procsafe._scratch import evidence
-from pytest_procsafe._scratch.directory import ScratchDirectory
+from pytest_procsafe._scratch.directory import ScratchDirectory, ScratchSupply
 
 if TYPE_CHECKING:
     from pytest_procsafe._procs.output.transcript import Log
@@ -23,18 +23,19 @@ if TYPE_CHECKING:
 class FilesOfTest:
     """One test's `scratch` and `artifacts`, and its evidence. A rerun gets a new one."""
 
-    def __init__(self, test: str, run: evidence.RunDirectory) -> None:
+    def __init__(self, test: str, run: evidence.RunDirectory, supply: ScratchSupply) -> None:
         self.test = test
         self.directory: str | None = None  # its place among the evidence
         self._promised = False  # that place's path was printed, so it must stay
         self._run = run
+        self._supply = supply
         self._pid = os.getpid()
         self._made: ScratchDirectory | None = None
         self._scratch: str | None = None
 
     def scratch(self) -> str:
         __tracebackhide__ = True
-        self._made = self._made or ScratchDirectory(self.test)
+        self._made = self._made or self._supply.take(self.test)
         self._scratch = self._made.path
         return self._scratch
 
@@ -82,7 +83,7 @@ class FilesOfTest:
         except OSError as error:
             notes.append(_not_kept(error))
         finally:
-            if self._made and (complaint := self._made.remove()):
+            if self._made and (complaint := self._supply.give_back(self._made)):
                 notes.append(complaint)
         if self.directory:
             unpromised = f"{self.directory}/artifacts" if self._promised else self.directory

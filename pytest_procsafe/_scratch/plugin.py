@@ -20,6 +20,7 @@ from pytest_procsafe._session.run_state import RUN, Role, RunState
 
 if TYPE_CHECKING:
     from pytest_procsafe._procs.output.transcript import Log
+    from pytest_procsafe._scratch.directory import ScratchSupply
     from pytest_procsafe._scratch.evidence import RunDirectory
     from pytest_procsafe._scratch.files_of_test import FilesOfTest
     from pytest_procsafe._scratch.log_files import LogFiles
@@ -61,7 +62,7 @@ class EvidencePlugin:
             from pytest_procsafe._scratch.files_of_test import FilesOfTest
 
             start_grading(self._state.config)
-            self._files[test] = FilesOfTest(test, self._run)
+            self._files[test] = FilesOfTest(test, self._run, self._supply)
         return self._files[test]
 
     @contextmanager
@@ -101,6 +102,12 @@ class EvidencePlugin:
 
         self._name = self._name or names.run_name()
         return RunDirectory(os.path.join(self._home, self._name))
+
+    @cached_property
+    def _supply(self) -> ScratchSupply:
+        from pytest_procsafe._scratch.directory import ScratchSupply
+
+        return ScratchSupply(self._state.pid)
 
     def _run_exists(self) -> bool:
         return self._name is not None and os.access(f"{self._home}/{self._name}", os.F_OK)
@@ -214,6 +221,8 @@ class EvidencePlugin:
             self._salvage.call_off()
         if "_run" in vars(self):
             self._run.close()
+        if "_supply" in vars(self):
+            self._supply.close()
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from pytest_procsafe._procs import uncaptured
 from pytest_procsafe._procs.launch.stranded import will_of_this_process
 from pytest_procsafe._procs.output.transcript import Log
 from pytest_procsafe._scratch import log_files
-from pytest_procsafe._scratch.directory import running_test
+from pytest_procsafe._scratch.directory import ScratchSupply, running_test
 from pytest_procsafe._scratch.evidence import RunDirectory
 from pytest_procsafe._scratch.files_of_test import FilesOfTest
 from pytest_procsafe._session.run_state import Role, RunState
@@ -83,7 +83,7 @@ class KeepEvidence(will.Duty):
             return
         logs = [each for each in entries if isinstance(each, Log)]
         for duty in duties:
-            files = FilesOfTest(duty.test, RunDirectory(duty.run))
+            files = FilesOfTest(duty.test, RunDirectory(duty.run), ScratchSupply())
             files.take_over(duty.paths)
             if secrets.are_complete:
                 notes = files.end(False, logs, log_files.read(duty.shared))

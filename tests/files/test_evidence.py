@@ -19,7 +19,12 @@ from suites import PYTEST, XDIST, Suite
 from pytest_procsafe import expect_could_not_grade
 from pytest_procsafe._files.names import run_name
 from pytest_procsafe._scratch import evidence
+from pytest_procsafe._scratch.directory import ScratchSupply
 from pytest_procsafe._scratch.files_of_test import FilesOfTest
+
+
+def files_in(home):
+    return FilesOfTest("test_a", evidence.RunDirectory(f"{home}/{run_name()}"), ScratchSupply())
 
 
 def test_what_did_not_pass_is_kept_and_its_message_says_where(suite, root, workers):
@@ -268,7 +273,7 @@ def test_a_full_disk_gives_clear_messages_and_no_wrong_verdict(suite):
 def test_a_read_only_project_as_an_ordinary_user():
     def check(home):
         (home / "project").mkdir(0o500)
-        files = FilesOfTest("test_a", evidence.RunDirectory(f"{home}/project/kept/{run_name()}"))
+        files = files_in(f"{home}/project/kept")
         Path(files.scratch(), "log").touch()
         with expect_could_not_grade() as verdict:
             files.artifacts()
@@ -284,7 +289,7 @@ def test_files_are_kept_as_they_are_as_an_ordinary_user():
     content = b"\xef\xbb\xbftoken=secret\r\n\xff"
 
     def check(home):
-        files = FilesOfTest("test_a", evidence.RunDirectory(f"{home}/kept/{run_name()}"))
+        files = files_in(f"{home}/kept")
         for top in map(Path, (files.scratch(), files.artifacts())):
             (top / "empty/too").mkdir(parents=True)
             os.mkfifo(top / "empty/pipe")

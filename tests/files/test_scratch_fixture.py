@@ -1,6 +1,7 @@
 import os
 import time
 
+import pytest
 from litter import (
     DAY,
     edit_owner,
@@ -9,6 +10,7 @@ from litter import (
     printed_places,
     reachable_directory,
 )
+from suites import Suite
 
 
 def test_a_suite_that_uses_none_of_it_gets_no_file_and_no_import(suite, root):
@@ -244,3 +246,70 @@ def test_the_first_test_to_use_scratch_gains_only_the_descriptor_of_its_lock(sui
         """,
     )
     assert suite.pytest(guard=False).verdicts == {"test_it": "pass"}
+
+
+AFTER_ANOTHER_TEST = {
+    "left a file": "(scratch / 'file').touch()",
+    "deleted its scratch": "scratch.rmdir()",
+    "put a link in its place": "scratch.rmdir(); scratch.symlink_to(OUTSIDE)",
+    "put a link in its parent's": "swap(scratch.parent, OUTSIDE)",
+    "put a link in OWNER's": "swap(scratch.parent / 'OWNER', OUTSIDE / 'tmp/file')",
+    "wrote beside it": "(scratch.parent / 't02').mkdir()",
+    "opened its parent": "scratch.parent.chmod(0o777)",
+    "deleted the root": "shutil.rmtree(scratch.parent.parent)",
+    "took another root": "os.environ['PROCSAFE_ROOT'] += '-2'",
+    "closed our lock": "os.closerange(lock_of(scratch), lock_of(scratch) + 1)",
+}
+
+
+@pytest.fixture(scope="module")
+def successors(tmp_path_factory):
+    """A run in which each of those tests is followed by one that checks its own scratch."""
+    suite = Suite(tmp_path_factory.mktemp("successors"))
+    suite.write("outside/tmp/file", "precious")
+    suite.write(
+        "test_a.py",
+        f"""
+        import fcntl, json, os, pathlib, shutil, pytest
+
+        OUTSIDE, CASES, seen = pathlib.Path("outside").absolute(), {AFTER_ANOTHER_TEST}, []
+
+        def swap(path, target):
+            path.rename(OUTSIDE.parent / f"moved-{{path.name}}")
+            path.symlink_to(target)
+
+        def lock_of(scratch):
+            links = pathlib.Path("/proc/self/fd").iterdir()
+            return next(int(each.name) for each in links if each.resolve() == scratch.parent)
+
+        PAIRS = [each for case in CASES for each in (f"one that {{case}}", case)]
+
+        @pytest.mark.parametrize("case", [*PAIRS, *range(101)])
+        def test_it(scratch, case, request):
+            seen.append(scratch)
+            if str(case).startswith("one that "):
+                return exec(CASES[case.removeprefix("one that ")])
+            assert (os.listdir(scratch), seen.count(scratch)) == ([], 1)
+            assert str(scratch)[:-13] == os.environ["PROCSAFE_ROOT"]
+            assert sorted(os.listdir(scratch.parent)) == ["OWNER", scratch.name]
+            assert scratch.stat().st_mode == scratch.parent.stat().st_mode == 0o40700
+            assert json.loads((scratch.parent / "OWNER").read_text())["test"] == request.node.nodeid
+            lock_of(scratch)
+
+        def test_parents_are_shared():
+            assert len({{each.parent for each in seen[-101:]}}) == 2
+        """,
+    )
+    return suite, suite.pytest().verdicts
+
+
+@pytest.mark.parametrize("case", AFTER_ANOTHER_TEST)
+def test_scratch_is_as_new_after_a_test_that(successors, case):
+    assert successors[1][f"test_it[{case}]"] == "pass"
+
+
+def test_a_hundred_tests_share_a_parent_which_goes_with_the_run(successors):
+    suite, verdicts = successors
+    assert set(verdicts.values()) == {"pass"}
+    assert list(suite.path.parent.glob("root*/*")) == []
+    assert (suite.path / "outside/tmp/file").read_text() == "precious"
