@@ -22,7 +22,7 @@ from litter import (
 )
 
 from pytest_procsafe import expect_could_not_grade, owned_scratch
-from pytest_procsafe._files import owned, owner_file
+from pytest_procsafe._files import owned
 
 
 def is_locked(entry):
@@ -62,14 +62,6 @@ def test_it_is_empty_private_recorded_locked_and_then_gone(root, request):
         }
     assert os.listdir(root) == []
     assert os.listdir("/proc/self/fd") == descriptors
-
-
-def test_the_stored_sample_of_format_1_is_read():
-    sample = Path(__file__).with_name("OWNER.v1").read_bytes()
-    expected = {key: value for key, value in json.loads(sample).items() if key != "format"}
-    assert owner_file.parse(sample)._asdict() == expected
-    resaved = b"\xef\xbb\xbf" + sample.replace(b"}\n", b', "added_later": 1}\r\n')
-    assert owner_file.parse(resaved)._asdict() == expected
 
 
 def test_the_default_root_is_in_the_temporary_directory(tmp_path, monkeypatch):

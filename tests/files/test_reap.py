@@ -6,7 +6,6 @@ import os
 import pty
 import re
 import select
-import shutil
 import signal
 import socket
 import stat
@@ -328,17 +327,6 @@ def test_what_has_no_owner_is_skipped_but_our_leftovers_are_reaped(root, owner, 
     skipped = {name for name, finding in findings.items() if finding.decision == "skip"}
     assert skipped == set(os.listdir(root)) == {*theirs, "file", ".procsafe-old-11111111"}
     assert (elsewhere / "tmp/data").exists()
-
-
-def test_the_reused_directories_of_version_0_1_are_reaped(root, owner):
-    in_use, between_tests = owner().end(), owner().end()
-    in_use.path.rename(in_use.entry / "t07")
-    shutil.rmtree(between_tests.path)
-    between_tests.entry.rename(root / ".procsafe-new-0123abcd")
-    findings = reap(root)
-    assert findings.pop(".procsafe-new-0123abcd").reason == "half-made"
-    assert re.fullmatch(r"owner pid \d+ is gone", only(findings).reason)
-    assert os.listdir(root) == []
 
 
 @needs_root

@@ -1,32 +1,31 @@
 import fcntl
-import json
 import os
 import time
 import uuid
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
-from litter import DAY, kept, printed_places
+from litter import DAY, kept
+
+from pytest_procsafe._files import owner_file
+from pytest_procsafe._scratch.retention import prune
 
 HOUR = 3600
 
 
 @pytest.fixture
 def home(suite):
-    suite.write("test_a.py", "def test_a(): pass")
     return suite.path / ".procsafe/artifacts"
 
 
 def finished_run(home, age, megabytes=0, took=0):
-    """As version 0.1 left it. The data is sparse."""
+    """The data is sparse."""
     run = home / f"20260101-120000-{uuid.uuid4().hex[:8]}"
     (run / "test_a.py-test_a/scratch").mkdir(parents=True)
     with open(run / "test_a.py-test_a/scratch/data", "wb") as file:
         file.truncate(megabytes * 10**6)
     ended = time.time() - age
-    record = json.loads(Path(__file__).with_name("OWNER.v1").read_bytes())
-    (run / "OWNER").write_text(json.dumps(record | {"test": None, "created": ended - took}))
+    owner_file.write(str(run), owner_file.this_process(None)._replace(created=ended - took))
     (run / ".gitignore").write_text("*\n")
     (run / "FINISHED").touch()
     os.utime(run, (ended, ended))
@@ -57,7 +56,9 @@ def test_runs_are_pruned_but_other_files_stay_and_kept_tests_are_not_collected(s
     (old / "test_old.py").write_text("def test_old(): assert False")
     for file in theirs:
         os.utime(file, (0, 0))
-    assert suite.pytest(*workers).verdicts == {"test_writes": "pass"}
+    result = suite.pytest(*workers)
+    assert result.verdicts == {"test_writes": "pass"}
+    assert f"procsafe: removed the evidence of earlier runs: {old.name}\n" in result.output
     run, files = kept(suite, "out put")
     assert list(files) == ["test_writes/artifacts/test_kept.py"]
     assert set(os.listdir(run.parent)) == {"notes", "reports", run.name}
@@ -82,33 +83,17 @@ def test_a_run_that_keeps_nothing_does_not_displace_the_newest(suite):
     ],
     ids=["age", "newest is old", "size", "newest is big", "recent, past 1 GB"],
 )
-def test_the_oldest_go_and_the_run_says_so(suite, home, runs, staying):
+def test_the_oldest_go_and_are_named(home, runs, staying):
     newest_first = [finished_run(home, hours * HOUR, megabytes) for hours, megabytes in runs]
-    output = suite.pytest().output
+    said = prune(str(home))
     assert set(home.iterdir()) == set(newest_first[:staying])
     names = ", ".join(run.name for run in newest_first[staying:])
-    assert f"procsafe: removed the evidence of earlier runs: {names}\n" in output
+    assert said == [f"removed the evidence of earlier runs: {names}"]
 
 
-def test_a_path_that_was_just_printed_outlasts_the_next_run(suite):
-    suite.write(
-        "test_a.py",
-        """
-        def test_a(artifacts):
-            with open(artifacts / "dump", "wb") as file:
-                file.truncate(35 * 10**6)
-            assert False
-        """,
-    )
-    first, second = suite.pytest(), suite.pytest()
-    assert (printed_places(first)[0] / "artifacts/dump").exists()
-    assert "removed" not in second.output
-
-
-def test_a_runs_hour_starts_when_it_ends(suite, home):
+def test_a_path_that_was_just_printed_stays_for_an_hour_from_the_end_of_its_run(home):
     runs = {finished_run(home, 60, 70), finished_run(home, 60, 70, took=2 * HOUR)}
-    assert suite.pytest().code == 0
-    assert set(home.iterdir()) == runs
+    assert (prune(str(home)), set(home.iterdir())) == ([], runs)
 
 
 def test_a_long_run_prunes_neither_itself_nor_a_newer_one(suite, home):
@@ -129,10 +114,10 @@ def test_a_long_run_prunes_neither_itself_nor_a_newer_one(suite, home):
     assert set(home.iterdir()) == {newer, result.parents[2]}
 
 
-def test_only_our_own_unlocked_runs_are_pruned(suite, home):
+def test_only_our_own_unlocked_runs_are_pruned(home):
     newest, held, renamed, unowned, _ = (finished_run(home, n * DAY) for n in range(2, 7))
     renamed = renamed.rename(home / "keep-this")
     (unowned / "OWNER").unlink()
     with locked(held):
-        assert suite.pytest().code == 0
+        prune(str(home))
     assert set(home.iterdir()) == {newest, held, renamed, unowned}
