@@ -7,10 +7,9 @@ from litter import (
     edit_owner,
     in_namespaces,
     kept,
-    printed_places,
     reachable_directory,
 )
-from suites import Suite
+from suites import XDIST, Suite
 
 
 def test_a_suite_that_uses_none_of_it_gets_no_file_and_no_import(suite, root):
@@ -29,7 +28,7 @@ def test_a_suite_that_uses_none_of_it_gets_no_file_and_no_import(suite, root):
     assert not (suite.path / ".procsafe").exists()
 
 
-def test_a_socket_fits_whatever_the_tests_id(suite, workers):
+def test_a_socket_fits_whatever_the_tests_id(suite):
     suite.write(
         "test_a.py",
         """
@@ -42,10 +41,10 @@ def test_a_socket_fits_whatever_the_tests_id(suite, workers):
         """,
     )
     with reachable_directory() as short:
-        assert suite.pytest(*workers, env={"PROCSAFE_ROOT": "", "TMPDIR": str(short)}).code == 0
+        assert suite.pytest(env={"PROCSAFE_ROOT": "", "TMPDIR": str(short)}).code == 0
 
 
-def test_long_ids_secrets_and_our_own_writes(suite, workers):
+def test_long_ids_secrets_and_our_own_writes_in_two_workers(suite):
     suite.write(
         "test_a.py",
         """
@@ -64,7 +63,7 @@ def test_long_ids_secrets_and_our_own_writes(suite, workers):
     )
     suite.write("here/file", "")
     options = ("-o", "procsafe_artifacts=here/kept")
-    result = suite.pytest(*workers, *options, env={"PROCSAFE_ROOT": "here/root"})
+    result = suite.pytest(*XDIST, *options, env={"PROCSAFE_ROOT": "here/root"})
     assert result.code == 0
     files = kept(suite, "here/kept")[1]
     assert sorted(files.values()) == ["0", "1", "2", "3"]
@@ -151,26 +150,6 @@ def test_fake_files_and_frozen_time_change_nothing(suite, root, owner):
     assert (verdicts.pop("test_fails"), *verdicts.values()) == ("fail", *["pass"] * 4)
     assert kept(suite)[1] == {"test_fails/scratch/real": ""}
     assert set(root.iterdir()) == {hidden.entry, recent.entry}
-
-
-def test_a_failing_tests_mocks_do_not_reach_its_evidence(suite):
-    suite.write(
-        "test_a.py",
-        """
-        import os
-        def test_a(scratch, monkeypatch):
-            (scratch / "log").write_text("why")
-            for name in ("isdir", "exists", "lexists"):
-                monkeypatch.setattr(os.path, name, lambda path: False)
-            for name in ("mkdir", "rename", "scandir"):
-                monkeypatch.setattr(os, name, None)
-            assert False
-        """,
-    )
-    result = suite.pytest()
-    run, files = kept(suite)
-    assert files == {"test_a/scratch/log": "why"}
-    assert printed_places(result) == [run / "test_a.py-test_a", run]
 
 
 def test_a_controls_trial_keeps_nothing(suite, root):

@@ -21,11 +21,6 @@ def sh(script):
     return ["sh", "-c", script]
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
 def listen(port, before=""):
     code = f"import os, socket, time\n{before}\ns = socket.create_server(('127.0.0.1', {port}))"
     return [sys.executable, "-ISc", f"{code}\ntime.sleep(300)"]
@@ -41,7 +36,7 @@ def test_pass_spawn_stops_its_whole_tree(procs):
 
 
 def test_pass_ready_port(procs):
-    port = free_port()
+    port = procs.free_port()
     procs.spawn(listen(port, "time.sleep(0.05)"), ready_port=port)
     socket.create_connection(("127.0.0.1", port)).close()
 
@@ -75,7 +70,7 @@ def test_ungraded_spawn_cannot_start(procs):
 
 
 def test_pass_daemonizes(procs):
-    port = free_port()
+    port = procs.free_port()
     daemon = procs.spawn(
         listen(port, "os.fork() and os._exit(0); os.setsid(); os.fork() and os._exit(0)"),
         ready_port=port,
@@ -131,7 +126,9 @@ def test_fail_run_exits_1(procs):
 
 def test_fail_run_leaks_a_daemon_that_holds_its_pipe(procs):
     """and left 1 process running"""
-    result = procs.run(sh("env -i setsid sleep 300 &"))
+    result = procs.run(
+        sh("env -i setsid sleep 300 & until grep -q sleep /proc/$!/comm; do :; done")
+    )
     if [each.command for each in result.leaked] == ["sleep 300"] and result.returncode == 0:
         procs.assert_gone(result.leaked[0], within=0)
         result.assert_passed()

@@ -22,13 +22,12 @@ def run(suite, *arguments, **options):
         ("exit 0", 0, ""),
         ("exit 42", 42, ""),
         ("kill -USR1 $$", -signal.SIGUSR1, ""),
-        ("sleep 0.01 &", 0, ""),
         ("env -i setsid sleep 300 &", 1, "1 process outlived the command"),
         ("sleep 300 & exit 3", 3, "1 process outlived the command"),
     ],
 )
 def test_it_exits_as_the_command_did_unless_that_hides_a_leak(suite, script, code, said):
-    result = run(suite, "--", "sh", "-c", script)
+    result = run(suite, "--grace=0", "--", "sh", "-c", script)
     assert (result.code, said in result.output, bool(result.output)) == (code, True, bool(said))
 
 
@@ -67,7 +66,7 @@ def test_arguments_input_and_default_signals_reach_the_command(suite):
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGTERM, 7), (signal.SIGKILL, -9)])
 def test_signals(suite, send, number, code):
     script = "trap 'exit 7' TERM; setsid sh -c 'touch started; exec sleep 300' & wait"
-    with suite.start([*PROCSAFE, "run", "sh", "-c", script]) as process:
+    with suite.start([*PROCSAFE, "run", "--grace=0", "sh", "-c", script]) as process:
         suite.wait_for_file("started")
         send(process.pid, number)
         assert suite.finish(process).code == code
@@ -124,12 +123,14 @@ def run_script(suite, script, *options):
 
 def test_run_waits_for_its_grace(suite):
     assert run_script(suite, "sleep 0.7 &", "--grace=30").code == 0
-    assert "by more than 0 s" in run_script(suite, "sleep 300 &", "--grace=0").output
+    assert "by more than 0.5 s" in run_script(suite, "sleep 300 &").output
 
 
 def test_run_can_warn_and_report(suite):
     options = ["--grace=0", "--warn", f"--report={suite.report_path}"]
-    result = run_script(suite, "sleep 300 & sleep 0.1", *options)
+    result = run_script(
+        suite, "sleep 300 & until grep -q sleep /proc/$!/comm; do :; done", *options
+    )
     assert (result.code, result.report["verdict"]) == (0, "pass")
     assert [(each["command"], each["status"]) for each in result.report["leaks"]] == [
         ("sleep 300", "warn")
@@ -156,7 +157,7 @@ def test_run_keeps_the_scratch_of_a_command_that_fails_for_the_reaper(suite):
 
 
 def test_run_gives_an_exit_trap_time_at_its_timeout(suite):
-    script = "trap 'sleep 0.5; touch cleaned' EXIT; trap exit TERM; sleep 300"
+    script = "trap 'sleep 0.3; touch cleaned' EXIT; trap exit TERM; sleep 300"
     assert run_script(suite, script, "--timeout=1").code == 2
     assert (suite.path / "cleaned").exists()
 

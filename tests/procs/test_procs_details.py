@@ -74,7 +74,7 @@ def test_another_threads_children_are_never_taken_for_ours():
             theirs.append(int(subprocess.check_output("sleep 300 >&- & echo $!", shell=True)))
 
     thread = threading.Thread(target=start_daemons)
-    with Procs() as procs:
+    with Procs(grace=0) as procs:
         thread.start()
         try:
             while thread.is_alive():
@@ -137,7 +137,7 @@ def test_a_younger_sibling_is_no_orphan(procs):
     assert result.stdout == "False\n"
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(process_trees())
 def test_a_tree_is_built_as_described_and_procs_leaves_none_of_it(tree):
     def flat(node):

@@ -6,10 +6,10 @@ import os
 import re
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from filelock import FileLock
 from suites import IMPATIENT, Suite, as_pid_1
 
 PLANTED = Path(__file__).parents[1] / "planted" / "test_procs_calls.py"
@@ -41,20 +41,12 @@ def run_planted(suite, setting):
 
 
 @pytest.fixture(scope="module")
-def planted(tmp_path_factory, worker_id):
-    """Gives a setting's run. xdist's workers share it, so that it is made only once."""
-    shared = tmp_path_factory.getbasetemp()
-    shared = shared if worker_id == "master" else shared.parent
-
-    def run_in(setting):
-        record = shared / f"procs calls, {setting}.json"
-        with FileLock(f"{record}.lock"):
-            if not record.exists():
-                run = run_planted(Suite(tmp_path_factory.mktemp("calls")), setting)
-                record.write_text(json.dumps(run))
-            return json.loads(record.read_text())
-
-    return run_in
+def planted(tmp_path_factory):
+    """Gives a setting's run. They are made side by side, for each waits out many short timeouts."""
+    suites = {setting: Suite(tmp_path_factory.mktemp("calls")) for setting in SETTINGS}
+    with ThreadPoolExecutor() as threads:
+        runs = {each: threads.submit(run_planted, suites[each], each) for each in SETTINGS}
+    return lambda setting: runs[setting].result()
 
 
 @pytest.mark.parametrize("case", REASONS)
@@ -82,7 +74,6 @@ def test_messages_point_at_the_users_line(planted, setting):
 
 @pytest.fixture
 def suite(suite):
-    suite.use("plant.py", PLANTED.name)
     yield suite
     assert suite.survivors() == []
 
@@ -107,10 +98,10 @@ def test_a_root_with_few_capabilities_and_another_users_server(suite):
     suite.write(
         "test_it.py",
         """
-        import os, test_procs_calls
+        import os
 
         def test_ready_but_not_ours_to_stop(procs):
-            port = test_procs_calls.free_port()
+            port = procs.free_port()
             argv = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
             server = procs.spawn(argv, cwd="/", user="nobody", ready_port=port)
             os.write(1, b"it was ready\\n")  # in one piece, between the lines of the server

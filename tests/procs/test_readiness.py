@@ -7,9 +7,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
-from suites import XDIST
 
 from pytest_procsafe import Procs, expect_could_not_grade
+from pytest_procsafe._procs import readiness
 from pytest_procsafe._system import listeners
 
 SERVER = """
@@ -122,13 +122,15 @@ def test_a_stranger_at_the_url_is_never_asked(procs):
     ],
     ids=["named so", "held open"],
 )
-def test_a_pid_file_is_ready_once_it_is_written(procs, scratch, name, script):
+def test_a_pid_file_is_ready_once_it_is_written(procs, scratch, monkeypatch, name, script):
+    monkeypatch.setattr(readiness, "_EMPTY_FILE_SECONDS", 0 if "pid" in name else 60)
     argv = ["sh", "-c", f"{script}; exec sleep 300", name]
     assert procs.spawn(argv, cwd=scratch, ready_path=name).pid == int((scratch / name).read_text())
 
 
 @pytest.mark.parametrize("script", ["touch rapid", "exec 3>rapid"], ids=["closed", "held open"])
-def test_an_empty_flag_is_ready(procs, scratch, script):
+def test_an_empty_flag_is_ready(procs, scratch, monkeypatch, script):
+    monkeypatch.setattr(readiness, "_EMPTY_FILE_SECONDS", 60 if "touch" in script else 0.05)
     procs.spawn(["sh", "-c", f"{script}; exec sleep 300"], cwd=scratch, ready_path="rapid")
     assert (scratch / "rapid").read_text() == ""
 
@@ -156,25 +158,18 @@ def test_a_free_port_is_not_one_in_use_nor_one_that_the_kernel_gives_out(procs):
     assert high - low > 45_000 or not any(low <= port <= high for port in ports)
 
 
-def test_two_runs_of_workers_with_different_temporary_directories_share_no_port(suite, tmp_path):
-    suite.write(
-        "test_it.py",
-        """
-        import os, pathlib, time
-
-        def test_it(procs):
-            ports = [procs.free_port() for _ in range(250)]
-            pathlib.Path(f"{os.getpid()}.ports").write_text(" ".join(map(str, ports)))
-            while len([*pathlib.Path().glob("*.ports")]) < 4:
-                time.sleep(0.01)
-        """,
+def test_processes_with_one_seed_and_different_temporary_directories_share_no_port(procs, tmp_path):
+    code = (
+        "import pytest_procsafe, random; random.seed(0); procs = pytest_procsafe.Procs()\n"
+        "print(*(procs.free_port() for _ in range(250)), flush=True); input()"
     )
-    command = suite.pytest_command(*XDIST, "--dist=each", guard=False)
-    with suite.start(command) as first:
-        second = suite.run(command, env={"TMPDIR": os.fspath(tmp_path)})
-        assert (suite.finish(first).code, second.code) == (0, 0)
-    ports = [port for each in suite.path.glob("*.ports") for port in each.read_text().split()]
-    assert len(set(ports)) == len(ports) == 1000
+    ports = []
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        env = os.environ | {"TMPDIR": str(tmp_path / name)}
+        taker = procs.spawn([sys.executable, "-c", code], env=env, stdin=True, ready_output="\n")
+        ports += taker.output.split()
+    assert len(set(ports)) == len(ports) == 500
 
 
 def test_a_url_with_any_port_finds_the_one_that_answers(procs):

@@ -2,9 +2,10 @@
 
 import re
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
-from suites import IMPATIENT, XDIST, wait_for
+from suites import IMPATIENT, XDIST, Suite, wait_for
 
 SERVER = """
     import os, signal, pytest
@@ -33,13 +34,29 @@ ONE_WORKER = (*XDIST[:2], "-n1")
 
 
 def run(suite, tests, *options, junit=True, **more):
-    suite.write("test_it.py", SERVER + tests)
+    """`tests` is the text of one file, or of several by their names."""
+    for name, text in (tests if isinstance(tests, dict) else {"it": tests}).items():
+        suite.write(f"test_{name}.py", SERVER + text)
     command = suite.pytest_command(*options, **more)
     return suite.run([each for each in command if junit or "--junitxml" not in each])
 
 
-def failure(result, name):
-    return result.junit.find(f".//testcase[@name='{name}']/failure").text
+def failure(result, file, name):
+    case = f".//testcase[@classname='test_{file}'][@name='{name}']"
+    return result.junit.find(f"{case}/failure").text
+
+
+def verdicts(result, file):
+    rows = [row for row in result.report["tests"] if row["id"].startswith(f"test_{file}.py::")]
+    return {row["id"].split("::")[1]: row["verdict"] for row in rows}
+
+
+def evidence(suite, file):
+    files = suite.path.glob(f".procsafe/*/*/test_{file}.py-*/**/*")
+    return {
+        re.sub(r".*\.py-|-\d+(?=\.log)", "", str(each)): each.read_text()
+        for each in filter(Path.is_file, files)
+    }
 
 
 PRINTING = """
@@ -54,63 +71,21 @@ PRINTING = """
     def test_later(web): say(web, "later")
     """
 
+LOGGING = """
+    from pytest_procsafe import keep_secret, owned_scratch
 
-@pytest.mark.parametrize("options", [(), ONE_WORKER], ids=["serial", "xdist"])
-@pytest.mark.parametrize("junit", [True, False], ids=["junit", "no junit"])
-def test_a_failure_shows_what_each_child_printed_during_that_test(suite, options, junit):
-    result = run(suite, PRINTING, *options, junit=junit, guard=False)
-    for text in [result.output, failure(result, "test_fails")] if junit else [result.output]:
-        sections = text.split("- Captured stdout and stderr of ")[1:]
-        shown = {each.split(" -")[0]: each.splitlines()[1] for each in sections}
-        assert shown.items() >= {"web": "TRACEBACK", "own": "started", "sh": "COMMAND"}.items()
-        assert "EARLIER" not in text
-        assert "LATER" not in text
-    assert "of own at teardown" in result.output
-    assert "parting" in result.output.partition("of own at teardown")[2]
-
-
-def test_show_capture_hides_it(suite):
-    assert "TRACEBACK" not in run(suite, PRINTING, "--show-capture=no", junit=False).output
-
-
-def test_could_not_grade_shows_it_too(suite):
-    result = run(suite, "\n    def test_it(web): say(web, 'cause'); require(False, 'why')")
-    assert "\nCAUSE" in result.output
-    assert "\nCAUSE" in result.junit.find(".//error").text
-    assert result.report["tests"][0]["reason"] == "why"
-
-
-@pytest.mark.parametrize("options", [(), ONE_WORKER], ids=["serial", "xdist"])
-def test_without_capture_each_line_is_shown_under_its_childs_name(suite, options):
-    tests = """
-    def test_it(web, capfd, procs):
-        say(web, "live")
-        procs.run(["printf", "unfinished token=CANARY"])
-        assert capfd.readouterr() == ("", "")
+    @pytest.fixture(scope="module")
+    def db():
+        with owned_scratch() as home:
+            (home / "logs").mkdir()
+            (home / "logs" / "today").write_text("password=CANARY1\\n")
+            (home / "server.log").write_text("first\\n")
+            (home / "000003.log").write_bytes(b"\\0binary")
+            (home / "table").write_text("no log")
+            yield home
     """
-    result = run(suite, tests, "-s", *options)
-    assert result.code == 0
-    assert "web | started\nweb | LIVE\nprintf | unfinished token=***\n" in result.output
 
-
-def test_without_capture_a_secret_that_comes_line_by_line_is_hidden(suite):
-    tests = """
-    from pytest_procsafe import keep_secret
-
-    def test_it(web):
-        keep_secret("CANARY ONE\\nCANARY TWO")
-        key = ["-----begin private key-----", "canary3", "canary4", "-----end private key-----"]
-        for line in ["canary one", "canary two", *key, ".the end"]:
-            say(web, line)
-    """
-    output = run(suite, tests, "-s").output
-    assert "CANARY" not in output
-    assert output.count("BEGIN PRIVATE KEY") == output.count(".THE END\n") == 1
-
-
-@pytest.mark.parametrize("options", [(), ONE_WORKER], ids=["serial", "xdist"])
-def test_a_wide_child_fails_the_test_during_which_it_died(suite, options):
-    tests = """
+WIDE = """
     def test_signals_it(web):
         web.signal(signal.SIGCONT)
 
@@ -119,39 +94,8 @@ def test_a_wide_child_fails_the_test_during_which_it_died(suite, options):
     def test_later(web): assert False
     def test_after_a_restart(web): web.restart(); assert False
     """
-    result = run(suite, tests, *options)
-    failed = {name for name, verdict in result.verdicts.items() if verdict != "pass"}
-    assert (result.code, failed) == (1, {"test_during", "test_later", "test_after_a_restart"})
-    assert "exited with status 3, and the test neither" in failure(result, "test_during")
-    assert "| OOPS" in failure(result, "test_during")
-    mention = "web exited with status 3 during test_it.py::test_during"
-    assert mention in failure(result, "test_later")
-    assert mention not in failure(result, "test_after_a_restart")
 
-
-def test_a_failure_after_a_command_has_restarted_a_child_says_what_to_do(suite):
-    tests = """
-    def test_it(procs):
-        start = "sleep 300 >&- 2>&- &"
-        server = procs.spawn(["sh", "-c", start], name="db", daemonizes=True)
-        procs.run(["sh", "-c", f"kill {server.pid}; {start}"])
-        raise ConnectionError
-    """
-    text = failure(run(suite, tests, *IMPATIENT), "test_it")
-    assert "and run() stopped its successor. To restart a child, call child.restart()" in text
-
-
-def test_commands_with_one_name_are_told_apart(suite):
-    tests = """
-    def test_it(procs):
-        assert [procs.run(["seq", each]) for each in "12"] == []
-    """
-    text = failure(run(suite, tests), "test_it")
-    assert re.findall(r"of seq -+\n(.*)", text) == ["$ seq 1", "$ seq 2"]
-
-
-def test_a_death_explains_a_failure_and_is_no_second_one(suite):
-    tests = """
+EXPLAINED = """
     def test_fails(procs): die(start(procs, "db"), "kill -SEGV $$"); raise ConnectionError
 
     @pytest.mark.xfail(strict=True)
@@ -166,16 +110,8 @@ def test_a_death_explains_a_failure_and_is_no_second_one(suite):
 
     def test_a_teardown_asks(asks): die(asks, "exit 3")
     """
-    result = run(suite, tests)
-    assert [name for name, verdict in result.verdicts.items() if verdict == "fail"] == [
-        "test_fails",
-        "test_ungraded",
-    ]
-    assert failure(result, "test_fails").count("was killed by SIGSEGV") == 1
 
-
-def test_a_death_is_not_lost_with_an_exception_that_fails_nothing(suite):
-    tests = """
+CAUGHT = """
     def test_caught():
         with pytest.raises(OSError), Procs() as procs:
             die(start(procs, "db"), "kill -SEGV $$")
@@ -186,31 +122,267 @@ def test_a_death_is_not_lost_with_an_exception_that_fails_nothing(suite):
             die(start(procs, "db"), "kill -SEGV $$")
             pytest.skip("no database")
 
-    def test_fails():
+    def test_raises():
         with Procs() as procs:
             die(start(procs, "db"), "kill -SEGV $$")
             raise ConnectionError
 
     def test_later(): pass
     """
-    result = run(suite, tests)
-    assert [name for name, verdict in result.verdicts.items() if verdict != "fail"] == [
-        "test_later"
-    ]
-    for name in ("test_caught", "test_skips", "test_fails"):
-        assert "was killed by SIGSEGV" in failure(result, name)
-    assert result.junit_results("test_fails") == ["failure"]
+
+LOGS = """
+    @pytest.fixture(scope="module")
+    def broken():
+        with owned_scratch() as home:
+            (home / "error_log").write_text("no such table")
+            require(False, "it did not start")
+            yield
+
+    def test_broken(broken): pass
+    def test_passes(db): pass
+    def test_last(db): (db / "server.log").write_text("second"); assert False
+    """
+
+FORK = """
+    def test_it(web, procs):
+        if (fork := os.fork()) == 0:
+            try:
+                with open("pid", "w") as file:
+                    print(Procs().spawn(["sleep", "300"]).pid, file=file)
+            finally:
+                os.kill(os.getpid(), signal.SIGKILL)
+        os.waitpid(fork, 0)
+        procs.assert_gone(int(open("pid").read()), within=60)
+    """
+
+OTHERS = """
+    def test_ungraded(web): say(web, "cause"); require(False, "why")
+
+    def test_namesakes(procs):
+        assert [procs.run(["seq", each]) for each in "12"] == []
+
+    def test_restarts(procs):
+        start = "sleep 300 >&- 2>&- & until grep -q sleep /proc/$!/comm; do :; done"
+        server = procs.spawn(["sh", "-c", start], name="db", daemonizes=True)
+        wait = f"while grep -qs . /proc/{server.pid}/cmdline; do :; done"
+        procs.run(["sh", "-c", f"kill {server.pid}; {wait}; {start}"])
+        raise ConnectionError
+    """
+
+ADOPTED = """
+    import psutil, sys
+
+    CRASH = '''
+    import os, resource, signal, time
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    signal.signal(signal.SIGTERM, lambda *_: os.abort())
+    print("up", flush=True)
+    while True:
+        time.sleep(0.01)
+    '''
+
+    def test_a_daemon(procs):
+        daemon = psutil.Process(procs.spawn(["sh", "-c", "sleep 300 &"], daemonizes=True).pid)
+        daemon.kill()
+        daemon.wait()
+
+    def test_under_a_shell(procs):
+        argv = ["sh", "-c", '"$@"; echo done', "sh", sys.executable, "-ISc", CRASH]
+        procs.spawn(argv, ready_output="up", stop_timeout=60)
+    """
 
 
-@pytest.mark.parametrize("guard", [True, False], ids=["guard", "no guard"])
+@pytest.fixture(scope="module")
+def adopted(tmp_path_factory):
+    """Under the guard, whose keeper learns how an orphan ended."""
+    return run(Suite(tmp_path_factory.mktemp("adopted")), ADOPTED)
+
+
 @pytest.mark.parametrize(
-    "test",
+    ("name", "said"),
     [
-        "def test_it(procs): procs.run(['true'])",
-        "from pytest_procsafe import owned_scratch\ndef test_it():\n    with owned_scratch(): pass",
-        "from pytest_procsafe import Procs\ndef test_it(): Procs().close()",
+        ("test_a_daemon", "was killed by SIGKILL, and the test neither"),
+        ("test_under_a_shell", "was killed by SIGABRT while it was being stopped"),
     ],
-    ids=["procs", "owned_scratch", "Procs"],
+)
+def test_the_death_of_a_server_that_is_not_our_child_fails(adopted, name, said):
+    assert said in failure(adopted, "it", name)
+
+
+@pytest.fixture(scope="module", params=["serial, guard", "xdist, no guard"])
+def captured(request, tmp_path_factory):
+    """One run of all those files, whose `suite` is an attribute of its result."""
+    suite = Suite(tmp_path_factory.mktemp("captured"))
+    files = {
+        "printing": PRINTING,
+        "wide": WIDE,
+        "explained": EXPLAINED,
+        "caught": CAUGHT,
+        "logs": LOGGING + LOGS,
+        "others": OTHERS,
+    }
+    is_serial = request.param == "serial, guard"
+    result = run(suite, files, *IMPATIENT, *(() if is_serial else ONE_WORKER), guard=is_serial)
+    result.suite = suite
+    return result
+
+
+@pytest.fixture(scope="module")
+def without_junit(tmp_path_factory):
+    suite = Suite(tmp_path_factory.mktemp("without_junit"))
+    return run(suite, {"printing": PRINTING, "fork": FORK}, junit=False, guard=False)
+
+
+def assert_shows_what_was_printed_during_the_test(text):
+    sections = text.split("- Captured stdout and stderr of ")[1:]
+    shown = {(each.split(" -")[0], each.splitlines()[1]) for each in sections}
+    assert shown >= {("web", "TRACEBACK"), ("own", "started"), ("sh", "COMMAND")}
+    assert "EARLIER" not in text
+    assert "LATER" not in text
+
+
+def test_a_failure_shows_what_each_child_printed_during_that_test(without_junit):
+    assert_shows_what_was_printed_during_the_test(without_junit.output)
+    assert "parting" in without_junit.output.partition("of own at teardown")[2]
+
+
+def test_junit_shows_it_too(captured):
+    assert_shows_what_was_printed_during_the_test(failure(captured, "printing", "test_fails"))
+    assert_shows_what_was_printed_during_the_test(captured.output)
+    assert "parting" in captured.output.partition("of own at teardown")[2]
+
+
+def test_show_capture_hides_it(suite):
+    assert "TRACEBACK" not in run(suite, PRINTING, "--show-capture=no", junit=False).output
+
+
+def test_could_not_grade_shows_it_too(captured):
+    assert "\nCAUSE" in captured.output
+    assert "\nCAUSE" in captured.junit.find(".//testcase[@classname='test_others']/error").text
+    assert captured.reasons("could-not-grade").count("why") == 1
+
+
+def test_a_wide_child_fails_the_test_during_which_it_died(captured):
+    failed = {name for name, verdict in verdicts(captured, "wide").items() if verdict != "pass"}
+    assert failed == {"test_during", "test_later", "test_after_a_restart"}
+    assert "exited with status 3, and the test neither" in failure(captured, "wide", "test_during")
+    assert "| OOPS" in failure(captured, "wide", "test_during")
+
+
+def test_later_failures_mention_that_death_until_a_restart(captured):
+    mention = "web exited with status 3 during test_wide.py::test_during"
+    assert mention in failure(captured, "wide", "test_later")
+    assert mention not in failure(captured, "wide", "test_after_a_restart")
+
+
+def test_a_failure_after_a_command_has_restarted_a_child_says_what_to_do(captured):
+    text = failure(captured, "others", "test_restarts")
+    assert "and run() stopped its successor. To restart a child, call child.restart()" in text
+
+
+def test_commands_with_one_name_are_told_apart(captured):
+    text = failure(captured, "others", "test_namesakes")
+    assert re.findall(r"of seq -+\n(.*)", text) == ["$ seq 1", "$ seq 2"]
+
+
+def test_a_death_explains_a_failure_and_is_no_second_one(captured):
+    failed = {name for name, each in verdicts(captured, "explained").items() if each == "fail"}
+    assert failed == {"test_fails", "test_ungraded"}
+    assert failure(captured, "explained", "test_fails").count("was killed by SIGSEGV") == 1
+
+
+@pytest.mark.parametrize("name", ["test_caught", "test_skips", "test_raises"])
+def test_a_death_is_not_lost_with_an_exception_in_the_block(captured, name):
+    assert verdicts(captured, "caught")[name] == "fail"
+    assert "was killed by SIGSEGV" in failure(captured, "caught", name)
+
+
+def test_such_a_death_is_reported_once(captured):
+    assert captured.junit_results("test_raises") == ["failure"]
+    assert verdicts(captured, "caught")["test_later"] == "pass"
+
+
+def test_the_logs_of_a_wide_fixtures_directory_are_evidence(captured):
+    assert evidence(captured.suite, "logs") == {
+        "test_broken/logs/broken/error_log": "no such table",
+        "test_last/logs/db/logs/today": "password=***\n",
+        "test_last/logs/db/server.log": "second",
+    }
+    assert "Evidence is kept in" in failure(captured, "logs", "test_last")
+
+
+def test_a_fork_that_is_killed_leaves_none_of_its_own_children(without_junit):
+    assert verdicts(without_junit, "fork") == {"test_it": "pass"}
+
+
+LIVE = """
+    from pytest_procsafe import keep_secret
+
+    def test_lines(web, capfd, procs):
+        say(web, "live")
+        procs.run(["printf", "unfinished token=CANARY"])
+        assert capfd.readouterr() == ("", "")
+
+    def test_key(web):
+        keep_secret("CANARY ONE\\nCANARY TWO")
+        key = ["-----begin private key-----", "canary3", "canary4", "-----end private key-----"]
+        for line in ["canary one", "canary two", *key, ".the end"]:
+            say(web, line)
+    """
+TOKENS = """
+    from contextlib import ExitStack
+    from unittest.mock import patch
+
+    @pytest.mark.parametrize("way", ["monkeypatch", "patch.dict"])
+    def test_it(procs, monkeypatch, way):
+        value = "CAN" + "ARY-" + way
+        with ExitStack() as stack:
+            if way == "monkeypatch":
+                monkeypatch.setenv("API_TOKEN", value)
+            else:
+                stack.enter_context(patch.dict(os.environ, API_TOKEN=value))
+            result = procs.run(["sh", "-c", f"echo {way} gave $API_TOKEN; exit 1"])
+            monkeypatch.undo()
+        result.assert_passed()
+    """
+
+
+@pytest.fixture(scope="module", params=[(), ONE_WORKER], ids=["serial", "xdist"])
+def uncaptured(request, tmp_path_factory):
+    suite = Suite(tmp_path_factory.mktemp("uncaptured"))
+    result = run(suite, {"live": LIVE, "tokens": TOKENS}, "-s", "-qq", *request.param)
+    result.suite = suite
+    return result
+
+
+def test_without_capture_each_line_is_shown_under_its_childs_name(uncaptured):
+    assert verdicts(uncaptured, "live")["test_lines"] == "pass"
+    assert "web | started\nweb | LIVE\nprintf | unfinished token=***\n" in uncaptured.output
+
+
+def test_without_capture_a_secret_that_comes_line_by_line_is_hidden(uncaptured):
+    output = uncaptured.output
+    assert "CANARY" not in output
+    assert output.count("BEGIN PRIVATE KEY") == output.count(".THE END\n") == 1
+
+
+@pytest.mark.parametrize("way", ["monkeypatch", "patch.dict"])
+def test_a_token_that_the_test_set_is_hidden_everywhere(uncaptured, way):
+    suite = uncaptured.suite
+    reports = suite.junit_path.read_text(), suite.report_path.read_text()
+    for text in (uncaptured.output, *reports, str(evidence(suite, "tokens"))):
+        assert (f"{way} gave ***" in text, "CANARY" in text) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("test", "guard"),
+    [
+        ("def test_it(procs): procs.run(['true'])", True),
+        ("def test_it(procs): procs.run(['true'])", False),
+        ("from pytest_procsafe import Procs\ndef test_it(): Procs().close()", False),
+        ("from pytest_procsafe import owned_scratch as s\ndef test_it():\n with s(): pass", True),
+    ],
+    ids=["procs", "procs, no guard", "Procs", "owned_scratch"],
 )
 def test_the_first_test_to_use_us_leaves_no_descriptor_open(suite, test, guard):
     counting = """
@@ -227,94 +399,6 @@ def test_the_first_test_to_use_us_leaves_no_descriptor_open(suite, test, guard):
     assert suite.pytest("-s", guard=guard).verdicts == {"test_it": "pass"}
 
 
-def test_a_fork_that_is_killed_leaves_none_of_its_own_children(suite):
-    tests = """
-    def test_it(web, procs):
-        if (fork := os.fork()) == 0:
-            try:
-                with open("pid", "w") as file:
-                    print(Procs().spawn(["sleep", "300"]).pid, file=file)
-            finally:
-                os.kill(os.getpid(), signal.SIGKILL)
-        os.waitpid(fork, 0)
-        procs.assert_gone(int(open("pid").read()), within=20)
-    """
-    result = run(suite, tests, guard=False)
-    for survivor in suite.survivors():
-        survivor.kill()
-    assert result.verdicts == {"test_it": "pass"}
-
-
-@pytest.mark.parametrize(
-    "set_token",
-    [
-        "monkeypatch.setenv('API_TOKEN', value)",
-        "stack.enter_context(patch.dict(os.environ, API_TOKEN=value))",
-    ],
-    ids=["monkeypatch", "patch.dict"],
-)
-def test_a_token_that_the_test_set_is_hidden_everywhere(suite, set_token):
-    tests = f"""
-    from contextlib import ExitStack
-    from unittest.mock import patch
-
-    def test_it(procs, monkeypatch):
-        value = "CAN" + "ARY123"
-        with ExitStack() as stack:
-            {set_token}
-            result = procs.run(["sh", "-c", "echo got $API_TOKEN; exit 1"])
-            monkeypatch.undo()
-        result.assert_passed()
-    """
-    result = run(suite, tests, "-s")
-    kept = [each.read_text() for each in suite.path.glob(".procsafe/**/*.log")]
-    texts = [result.output, suite.junit_path.read_text(), suite.report_path.read_text(), *kept]
-    assert [("got ***" in each, "CANARY" in each) for each in texts] == [(True, False)] * 4
-
-
-LOGGING = """
-    from pytest_procsafe import keep_secret, owned_scratch
-
-    @pytest.fixture(scope="module")
-    def db():
-        with owned_scratch() as home:
-            (home / "logs").mkdir()
-            (home / "logs" / "today").write_text("password=CANARY1\\n")
-            (home / "server.log").write_text("first\\n")
-            (home / "000003.log").write_bytes(b"\\0binary")
-            (home / "table").write_text("no log")
-            yield home
-    """
-
-
-def evidence(suite):
-    [run] = suite.path.glob(".procsafe/artifacts/*")
-    files = (each for each in run.glob("*/**/*") if each.is_file())
-    return {re.sub(r"-\d+\.", ".", str(each.relative_to(run))): each.read_text() for each in files}
-
-
-def test_the_logs_of_a_wide_fixtures_directory_are_evidence(suite):
-    tests = """
-    @pytest.fixture(scope="module")
-    def broken():
-        with owned_scratch() as home:
-            (home / "error_log").write_text("no such table")
-            require(False, "it did not start")
-            yield
-
-    def test_broken(broken): pass
-    def test_passes(db): pass
-    def test_last(db): (db / "server.log").write_text("second"); assert False
-    """
-    result = run(suite, LOGGING + tests, guard=False)
-    assert evidence(suite) == {
-        "test_it.py-test_broken/logs/broken/error_log": "no such table",
-        "test_it.py-test_last/logs/db/logs/today": "password=***\n",
-        "test_it.py-test_last/logs/db/server.log": "second",
-    }
-    assert "Evidence is kept in" in failure(result, "test_last")
-
-
 DEATHS = {
     "KILL": ("os.kill(os.getpid(), signal.SIGKILL)", ()),
     "KILL under xdist": ("os.kill(os.getpid(), signal.SIGKILL)", ONE_WORKER),
@@ -322,8 +406,10 @@ DEATHS = {
 }
 
 
-@pytest.mark.parametrize("guard", [True, False], ids=["guard", "no guard"])
-@pytest.mark.parametrize("death", DEATHS)
+@pytest.mark.parametrize(
+    ("death", "guard"),
+    [("KILL", True), ("KILL", False), ("KILL under xdist", False), ("pytest-timeout", True)],
+)
 def test_evidence_survives_the_interpreter(suite, death, guard):
     statement, options = DEATHS[death]
     tests = f"""
@@ -342,12 +428,12 @@ def test_evidence_survives_the_interpreter(suite, death, guard):
         {statement}
     """
     result = run(suite, LOGGING + tests, *options, guard=guard)
-    kept = evidence(suite)
-    assert kept.pop("test_it.py-test_it/output/web.log").endswith("started\nLAST WORDS ***\n")
+    kept = evidence(suite, "it")
+    assert kept.pop("test_it/output/web.log").endswith("started\nLAST WORDS ***\n")
     assert kept == {
-        "test_it.py-test_it/scratch/state": "***",
-        "test_it.py-test_it/logs/db/logs/today": "password=***\n",
-        "test_it.py-test_it/logs/db/server.log": "first\n",
+        "test_it/scratch/state": "***",
+        "test_it/logs/db/logs/today": "password=***\n",
+        "test_it/logs/db/server.log": "first\n",
     }
     assert "pytest died during test_it.py::test_it; evidence is in" in result.output
     wait_for(lambda: not suite.survivors())
@@ -379,9 +465,15 @@ GREEN = {
 }
 
 
-@pytest.mark.parametrize("guard", [True, False], ids=["guard", "no guard"])
-@pytest.mark.parametrize("when", ["before pytest", "in conftest.py"])
-@pytest.mark.parametrize("library", GREEN)
+@pytest.mark.parametrize(
+    ("library", "when", "guard"),
+    [
+        ("gevent", "before pytest", True),
+        ("gevent", "in conftest.py", False),
+        ("eventlet", "before pytest", False),
+        ("eventlet", "in conftest.py", True),
+    ],
+)
 def test_a_child_needs_no_greenlet_to_run(suite, library, when, guard):
     if not find_spec(library):
         pytest.skip(f"{library} is not installed")

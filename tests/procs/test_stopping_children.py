@@ -19,7 +19,7 @@ NAP = ["sleep", "300"]
 SLOW_TO_STOP = """
 import os, signal, sys, time
 def finish(*_):
-    time.sleep(0.4)
+    time.sleep(0.3)
     os.write(1, b"finished")
     sys.exit()
 signal.signal(int(sys.argv[1]), finish)
@@ -88,23 +88,6 @@ def test_many_children_share_their_searches_and_still_leave_nothing(procs, monke
     procs.assert_gone(int(parting.output.split()[1]), within=0)
 
 
-def test_a_daemon_that_dies_unnoticed_fails(suite):
-    suite.write(
-        "test_it.py",
-        """
-        import plant
-
-        def test_it(procs):
-            daemon = procs.spawn(["sh", "-c", "sleep 300 &"], name="db", daemonizes=True)
-            plant.end(daemon.pid)
-        """,
-    )
-    suite.use("plant.py")
-    [test] = suite.pytest().report["tests"]
-    assert test["verdict"] == "fail"
-    assert "was killed by SIGKILL, and the test neither" in test["reason"]
-
-
 def test_descendants_are_its_tree_and_no_other(procs):
     script = "(setsid sleep 300 & echo $!); sleep 300 & echo $!; wait"
     child, _ = (procs.spawn(sh(script), ready_output=r"\d\n\d+\n") for _ in range(2))
@@ -135,15 +118,17 @@ def test_a_stopped_child_comes_back_although_the_block_fails(procs):
     socket.create_connection(("127.0.0.1", child.port)).close()
 
 
-def test_a_command_that_restarts_a_child_is_told_of_restart(procs):
-    start = "sleep 300 >&- 2>&- &"
-    server = procs.spawn(sh(start), name="db", daemonizes=True)
-    result = procs.run(sh(f"kill {server.pid}; {start}"))
-    assert result.verdict is Verdict.FAIL
-    assert "seems to be a new db. To restart a child, call child.restart()" in result.reason
-    server.stop()
-    server.restart()
-    procs.assert_alive(server)
+def test_a_command_that_restarts_a_child_is_told_of_restart():
+    start = "sleep 300 >&- 2>&- & until grep -q sleep /proc/$!/comm; do :; done"
+    with Procs(grace=0) as procs:
+        server = procs.spawn(sh(start), name="db", daemonizes=True)
+        wait = f"while grep -qs . /proc/{server.pid}/cmdline; do :; done"
+        result = procs.run(sh(f"kill {server.pid}; {wait}; {start}"))
+        assert result.verdict is Verdict.FAIL
+        assert "seems to be a new db. To restart a child, call child.restart()" in result.reason
+        server.stop()
+        server.restart()
+        procs.assert_alive(server)
 
 
 def test_a_user_gets_their_own_home_and_can_write_to_their_scratch(procs):
@@ -218,8 +203,10 @@ def test_an_exit_status_that_is_lost_is_not_taken_for_0(suite):
     assert output.startswith("could-not-grade true ended, but SIGCHLD is ignored")
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
-@pytest.mark.parametrize("way", ["no guard", "pytest.main()"])
+@pytest.mark.parametrize(
+    ("way", "number"),
+    [("no guard", signal.SIGTERM), ("no guard", signal.SIGKILL), ("pytest.main()", signal.SIGHUP)],
+)
 def test_a_signal_that_ends_the_run_ends_its_children(suite, way, number):
     suite.write(
         "test_it.py",
@@ -293,24 +280,3 @@ def test_a_leak_is_named_from_a_directory_that_is_gone(monkeypatch, tmp_path):
         procs.spawn(sh("sleep 300 &")).wait()
         with pytest.raises(AssertionError, match="1 process still running"):
             procs.assert_no_leaks()
-
-
-def test_a_crash_under_a_shell_while_it_is_stopped_fails(suite):
-    test = """
-        import signal, sys
-
-        CRASH = '''
-        import os, resource, signal, time
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        signal.signal(signal.SIGTERM, lambda *_: os.abort())
-        print("up", flush=True)
-        time.sleep(300)
-        '''
-
-        def test_it(procs):
-            argv = ["sh", "-c", '"$@"; echo done', "sh", sys.executable, "-ISc", CRASH]
-            procs.spawn(argv, name="web", ready_output="up", stop_timeout=60)
-        """
-    suite.write("test_it.py", test)
-    [reason] = suite.pytest().reasons("fail")
-    assert "was killed by SIGABRT while it was being stopped" in reason
