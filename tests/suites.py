@@ -2,13 +2,14 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -49,6 +50,11 @@ def as_pid_1():
     pytest.skip("this user cannot make a pid namespace")
 
 
+def file_of(case):
+    """The test module of one of several cases that share a run."""
+    return f"test_{re.sub(r'[^a-zA-Z0-9]+', '_', case)}.py"
+
+
 @dataclass
 class Result:
     code: int
@@ -68,6 +74,22 @@ class Result:
         return [
             each["fixture"] or (each["test"] and each["test"].split("::")[-1]) for each in leaks
         ]
+
+    def of_case(self, case):
+        """With only the tests, and their processes, that `Suite.write_cases` wrote for it."""
+        print(self.output)  # for pytest to show with a failure
+        file = file_of(case)
+        rows = {
+            kind: [row for row in self.report[kind] if (row[key] or "").split("::")[0] == file]
+            for kind, key in {"tests": "id", "leaks": "test", "shared": "test"}.items()
+        }
+        junit = ElementTree.Element("testsuite")
+        junit.extend(
+            each
+            for each in self.junit.iter("testcase")
+            if f"{each.get('classname').split('.')[0]}.py" == file
+        )
+        return replace(self, report=self.report | rows, junit=junit)
 
     def reasons(self, verdict):
         """Of the tests and the findings that have this verdict."""
@@ -106,6 +128,11 @@ class Suite:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(textwrap.dedent(text).lstrip("\n"), encoding="utf-8")
         return path
+
+    def write_cases(self, cases, preamble=""):
+        """Each case's code as a module of its own, for one run of them all."""
+        for case, code in cases.items():
+            self.write(file_of(case), preamble + code)
 
     def pytest_command(self, *args, guard=True):
         """Without the guard, the plugin is loaded as if it were only installed."""

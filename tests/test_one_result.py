@@ -4,9 +4,9 @@ import re
 from collections import Counter
 
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from suites import PYTEST, XDIST, Suite
+from suites import PYTEST, Suite
 
 from pytest_procsafe import owned_scratch
 
@@ -54,9 +54,9 @@ OUTCOMES = {
 }
 # What else may happen to the run, and the verdict of the finding that it gives.
 ENDINGS = {
-    "": None,
-    "plant.daemon()": FAIL,  # the keeper finds this one, after pytest has gone
-    "def pytest_sessionfinish(): os._exit(0)": NO_GRADE,  # and it ends this run
+    "by pytest": ("pass", None),
+    "with a late leak": ("plant.daemon()", FAIL),  # the keeper finds it, after pytest has gone
+    "by the keeper": ("def pytest_sessionfinish(): os._exit(0)", NO_GRADE),
 }
 
 
@@ -64,32 +64,27 @@ def worst(verdicts):
     return next((each for each in (FAIL, NO_GRADE) if each in verdicts), PASS)
 
 
-def run_mix(kinds, ending, workers):
+def run_mix(kinds, ending, worker):
     with owned_scratch() as directory:
         suite = Suite(directory)
         suite.use("plant.py")
         only_once = "if 'PYTEST_XDIST_WORKER' not in os.environ:"
-        suite.write("conftest.py", f"import os, plant\n{only_once}\n    {ending or 'pass'}")
+        suite.write("conftest.py", f"import os, plant\n{only_once}\n    {ENDINGS[ending][0]}")
         tests = [
             "def test_{}_{}({}): {}".format(number, kind, *OUTCOMES[kind])
             for number, kind in enumerate(kinds)
         ]
         suite.write("test_it.py", "\n".join([PREAMBLE, *tests]))
-        return suite.pytest("-o", "procsafe_grace=0", *workers)
+        return suite.pytest("-o", "procsafe_grace=0", *worker)
 
 
-@pytest.mark.parametrize("ending", ENDINGS, ids=["by pytest", "with a late leak", "by the keeper"])
-@pytest.mark.parametrize("workers", [(), (*XDIST, "--dist=loadfile")], ids=["serial", "xdist"])
-@settings(max_examples=5)
-@example(kinds=[*OUTCOMES])
-@example(kinds=["is_ungraded", "skips"])
-@given(kinds=st.lists(st.sampled_from([*OUTCOMES]), max_size=5))
-def test_the_four_agree(kinds, ending, workers):
+def assert_the_four_agree(kinds, ending, worker):
     kinds = ["passes", *kinds]
-    result = run_mix(kinds, ending, workers)
+    result = run_mix(kinds, ending, worker)
     tests = {f"test_{number}_{kind}": OUTCOMES[kind][2] for number, kind in enumerate(kinds)}
     of_fixtures = [FAIL] * ("has_a_leaky_fixture" in kinds)
-    findings = of_fixtures + [ENDINGS[ending]] * bool(ending)
+    late = ENDINGS[ending][1]
+    findings = of_fixtures + [late] * bool(late)
     verdict = worst([*tests.values(), *findings])
 
     assert result.code == EXIT_CODES[verdict]
@@ -104,9 +99,9 @@ def test_the_four_agree(kinds, ending, workers):
     counts = [int(result.junit[0].get(name)) for name in ("tests", "failures", "errors", "skipped")]
     assert counts == [total.total(), total[FAIL], total[NO_GRADE], total[None]]
 
-    if ending:
+    if late:
         assert result.output.endswith(f"procsafe: the verdict is {verdict}\n")
-    if ENDINGS[ending] != NO_GRADE:
+    if late != NO_GRADE:
         words = {PASS: "passed", FAIL: "failed", NO_GRADE: NO_GRADE, None: "skipped"}
         last_line = re.search(r"= (.*) in [\d.]+s =", result.output)[1]
         assert sorted(last_line.split(", ")) == sorted(
@@ -115,7 +110,27 @@ def test_the_four_agree(kinds, ending, workers):
         )
 
 
-def test_our_check_in_a_teardown_fails_in_every_output_with_no_option(suite, workers):
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_the_four_agree_on_every_outcome(ending, worker):
+    assert_the_four_agree([*OUTCOMES], ending, worker)
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize("kind", ["skips", "is_ungraded"])
+def test_the_four_agree_where_no_test_fails(kind, ending):
+    assert_the_four_agree([kind], ending, ())
+
+
+@settings(max_examples=5)
+@given(
+    kinds=st.lists(st.sampled_from([*OUTCOMES]), min_size=1, max_size=4),
+    ending=st.sampled_from([*ENDINGS]),
+)
+def test_the_four_agree_on_random_mixes(kinds, ending, worker):
+    assert_the_four_agree(kinds, ending, worker)
+
+
+def test_our_check_in_a_teardown_fails_in_every_output_with_no_option(suite, worker):
     suite.write(
         "test_it.py",
         """
@@ -131,7 +146,7 @@ def test_our_check_in_a_teardown_fails_in_every_output_with_no_option(suite, wor
         """,
     )
     junit = f"--junitxml={suite.junit_path}"
-    result = suite.run([*PYTEST, "-p", "pytest_procsafe", junit, *workers])
+    result = suite.run([*PYTEST, "-p", "pytest_procsafe", junit, *worker])
     assert (result.code, result.junit_results("test_it")) == (1, ["failure"])
     assert "FAILED test_it.py::test_it - AssertionError: 1 watched path changed" in result.output
     assert "= 1 failed in " in result.output
@@ -236,7 +251,7 @@ def test_each_ungraded_module_is_reported_without_its_secrets(suite, workers):
 
 
 @pytest.mark.skipif(pytest.version_tuple < (9,), reason="subtests came with pytest 9")
-def test_a_test_whose_subtests_fail_counts_once(suite, workers):
+def test_a_test_whose_subtests_fail_counts_once(suite, worker):
     suite.write(
         "test_it.py",
         """
@@ -246,7 +261,7 @@ def test_a_test_whose_subtests_fail_counts_once(suite, workers):
                     assert False
         """,
     )
-    result = suite.pytest(*workers)
+    result = suite.pytest(*worker)
     assert (result.junit_results("test_it"), "= 1 failed in " in result.output) == (
         ["failure"],
         True,

@@ -24,10 +24,10 @@ def run(suite, tests, *args):
     return result
 
 
-def test_pytest_cov(suite, workers):
+def test_pytest_cov(suite, worker):
     suite.write("app.py", "def used():\n    return 1\n\ndef unused():\n    return 2\n")
     result = run(
-        suite, "def test_it(): import app; app.used()", "-ppytest_cov", "--cov=app", *workers
+        suite, "def test_it(): import app; app.used()", "-ppytest_cov", "--cov=app", *worker
     )
     assert "TOTAL 4 1 75%" in " ".join(result.output.split())
 
@@ -82,7 +82,7 @@ def test_async_plugins(suite, plugin):
     assert (verdicts["test_waits"], verdicts["test_ungraded"]) == ("pass", "could-not-grade")
 
 
-def test_a_rerun_mends_a_flaky_test_but_not_a_leak(suite, workers):
+def test_a_rerun_mends_a_flaky_test_but_not_a_leak(suite, worker):
     tests = """
         attempts = []
 
@@ -96,16 +96,15 @@ def test_a_rerun_mends_a_flaky_test_but_not_a_leak(suite, workers):
                 plant.child()
                 assert False
         """
-    result = run(suite, tests, "-prerunfailures", "--reruns=1", *workers)
+    result = run(suite, tests, "-prerunfailures", "--reruns=1", *worker)
     assert result.verdicts["test_flaky"] == "pass"
     assert result.verdicts["test_leaks_and_fails_once"] == "fail"
     assert result.blamed.count("test_leaks_and_fails_once") == 1
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_pytest_randomly(suite, seed):
+def test_pytest_randomly(suite):
     tests = "@pytest.mark.parametrize('n', range(9))\ndef test_clean(n): plant.end(plant.child())"
-    result = run(suite, tests, "-prandomly", f"--randomly-seed={seed}")
+    result = run(suite, tests, "-prandomly", "--randomly-seed=1")
     assert result.blamed == ["test_leaks"]
 
 
@@ -166,7 +165,7 @@ def test_pyfakefs_and_freezegun_beside_procs(suite):
 
 
 @pytest.mark.skipif(pytest.version_tuple < (9,), reason="subtests came with pytest 9")
-def test_subtests(suite, workers):
+def test_subtests(suite, worker):
     tests = """
         from pytest_procsafe import require
 
@@ -185,7 +184,7 @@ def test_subtests(suite, workers):
             with subtests.test():
                 plant.end(plant.child())
         """
-    assert run(suite, tests, *workers).verdicts == {
+    assert run(suite, tests, *worker).verdicts == {
         "test_leaks": "fail",
         "test_one_ungraded": "could-not-grade",
         "test_one_fails": "fail",

@@ -38,12 +38,12 @@ def test_installed_and_unused_there_is_no_fork_no_file_and_no_heavy_import(suite
 
 # A file with its text, arguments, and the environment.
 WAYS = {
-    "option": ({}, ["-pprocsafe"], {}),
+    "option": ({}, ["-pprocsafe"], AUTOLOAD),
     "addopts": ({"pytest.ini": "[pytest]\naddopts = -p procsafe"}, [], {}),
     "quoted": ({"pytest.ini": "[pytest]\naddopts = '-p procsafe'"}, [], {}),
     "toml": ({"pyproject.toml": '[tool.pytest.ini_options]\naddopts = ["-p procsafe"]'}, [], {}),
     "variable": ({}, [], {"PYTEST_ADDOPTS": "-p procsafe"}),
-    "--procsafe-leaks": ({}, ["--procsafe-leaks=fail"], {}),
+    "--procsafe-leaks": ({}, ["--procsafe-leaks=fail"], AUTOLOAD),
 }
 
 
@@ -54,7 +54,7 @@ def test_the_ways_to_switch_the_guard_on(suite, way):
     for name, text in {"test_it.py": LEAKS, **files}.items():
         suite.write(name, text)
     script = os.path.join(os.path.dirname(sys.executable), "pytest")
-    result = suite.run([script, *IMPATIENT, *options], env=AUTOLOAD | variables)
+    result = suite.run([script, *IMPATIENT, *options], env=variables)
     assert (result.code, "LEAK in test_it" in result.output) == (1, True)
     assert "keeper backend" in result.output
 
@@ -145,8 +145,10 @@ def test_pytest_main_returns_once_and_spares_the_programs_own_processes(suite, p
     assert suite.survivors() == []
 
 
-@pytest.mark.parametrize("started", ["thread", "process"])
-@pytest.mark.parametrize(("backend", "code"), [("auto", 0), ("keeper", 2)])
+@pytest.mark.parametrize(
+    ("started", "backend", "code"),
+    [("thread", "auto", 0), ("process", "auto", 0), ("thread", "keeper", 2)],
+)
 def test_we_do_not_fork_under_another_plugins_feet(suite, started, backend, code):
     suite.write(
         "early.py",

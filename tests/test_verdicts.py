@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from suites import PYTEST, XDIST
+from suites import ONE_WORKER, PYTEST
 
 from pytest_procsafe import Verdict, could_not_grade, expect_could_not_grade, require
 
@@ -148,7 +148,7 @@ WITHOUT_THE_GUARD = {
     "but in an except": (REPLACES_A_FAILURE, (), 2, NO_GRADE, "why"),
     "its own exit code": (UNGRADED, OWN_EXIT, 125, NO_GRADE, "why"),
     "one that pytest uses": (UNGRADED, ("-oprocsafe_could_not_grade_exit=6",), 6, NO_GRADE, "why"),
-    "-x": (UNGRADED, (*OWN_EXIT, "-x", *XDIST), 125, NO_GRADE, "why"),
+    "-x": (UNGRADED, (*OWN_EXIT, "-x", *ONE_WORKER), 125, NO_GRADE, "why"),
     "set-up error": (BROKEN, (), 1, FAIL, "ZeroDivisionError"),
     "all skipped": (SKIPS, (), 0, "pass", None),
     "another plugin's failure": (UNCOVERED, COVERAGE, 1, FAIL, "pytest exited with status 1"),
@@ -161,11 +161,11 @@ WITH_THE_GUARD = {
     "only listing": (SKIPS, ("--setup-plan",), 0, NO_GRADE, None),
     "the last teardown": (STOPS_EARLY, ("-x",), 2, NO_GRADE, "why"),
     "setting": (FAILS, ("-o", "procsafe_grace=x"), 4, NO_GRADE, "the run did not finish"),
-    "-x -n2": (FAILS, ("-x", *XDIST), 1, FAIL, "assert False"),
-    "all skipped": (SKIPS, XDIST, 2, NO_GRADE, "every test was skipped"),
+    "-x, xdist": (FAILS, ("-x", *ONE_WORKER), 1, FAIL, "assert False"),
+    "all skipped": (SKIPS, ONE_WORKER, 2, NO_GRADE, "every test was skipped"),
     "some skipped": (SKIPS + "def test_it(): pass", (), 0, "pass", None),
     "collection error": ("1 / 0", OWN_EXIT, 2, NO_GRADE, "ZeroDivisionError"),
-    "collection error, xdist": ("1 / 0", XDIST, 2, NO_GRADE, "ZeroDivisionError"),
+    "collection error, xdist": ("1 / 0", ONE_WORKER, 2, NO_GRADE, "ZeroDivisionError"),
     "no tests": ("", (), 5, NO_GRADE, "no test was collected"),
     "usage error": (FAILS, ("--nonsense",), 4, NO_GRADE, "pytest exited with status 4"),
 }
@@ -278,13 +278,13 @@ def test_a_fault_of_ours_is_could_not_grade_with_its_cause(suite, broken):
     assert suite.survivors() == []
 
 
-def test_the_report(suite, workers):
+def test_the_report(suite, worker):
     suite.write(
         "test_it.py",
         UNGRADED + FAILS + SKIPS + "def test_passes(): pass\n"
         "@pytest.mark.xfail\ndef test_xfails(): assert False\n",
     )
-    assert suite.pytest(*workers).report == {
+    assert suite.pytest(*worker).report == {
         "format": 1,
         "verdict": "fail",
         "backend": "keeper",

@@ -4,7 +4,7 @@ import json
 import sys
 
 import pytest
-from suites import PYTEST, wait_for
+from suites import ONE_WORKER, PYTEST, wait_for
 from terminals import on_terminal
 from throwaway import ONLY_THERE, UNHARMED, WHO, Throwaway
 
@@ -44,11 +44,15 @@ def makers(result):
     }
 
 
-@pytest.mark.parametrize("who", WHO)
-def test_litter_is_named_with_its_test_and_is_gone_afterwards(suite, who, workers):
+@pytest.mark.parametrize(
+    ("who", "worker"),
+    [("root", ()), ("user", ()), ("user", ONE_WORKER)],
+    ids=["root", "user", "xdist"],
+)
+def test_litter_is_named_with_its_test_and_is_gone_afterwards(suite, who, worker):
     suite.write("test_it.py", LITTERERS)
     machine = Throwaway(suite, who)
-    result = machine.pytest(CONTAIN, *workers)
+    result = machine.pytest(CONTAIN, *worker)
     assert (result.code, result.report["verdict"]) == (0, "pass")
     assert makers(result) == {
         "": 0,
@@ -84,10 +88,10 @@ def test_passes():
 """
 
 
-def test_a_failed_test_keeps_its_litter_as_evidence_and_is_the_last_failed(suite, workers):
+def test_a_failed_test_keeps_its_litter_as_evidence_and_is_the_last_failed(suite, worker):
     suite.write("test_it.py", FAILS)
     machine = Throwaway(suite)
-    result = machine.pytest(CONTAIN, *workers)
+    result = machine.pytest(CONTAIN, *worker)
     (place,) = suite.path.glob(".procsafe/artifacts/*/*test_fails*")
     kept = {str(p.relative_to(place)): p.read_text() for p in place.rglob("*") if p.is_file()}
     assert kept == {"scratch/kept": "", "litter/tmp/log": "why", "litter/dev/shm/data/file": "what"}
@@ -96,7 +100,7 @@ def test_a_failed_test_keeps_its_litter_as_evidence_and_is_the_last_failed(suite
     assert machine.pytest(CONTAIN, "--lf").verdicts == {"test_fails": "fail"}
 
 
-def test_a_project_and_its_environment_and_reports_in_tmp_are_the_real_ones(suite, workers):
+def test_a_project_and_its_environment_and_reports_in_tmp_are_the_real_ones(suite, worker):
     suite.write(
         "test_it.py",
         f"""{HEADER}
@@ -124,7 +128,7 @@ def test_it(tmp_path):
     options = ["-p", "procsafe", CONTAIN, "-o", "procsafe_contain_share=/tmp/a b/shared"]
     options += ["--procsafe-report=/tmp/report.json", "--junitxml=/tmp/new/junit.xml"]
     options += ["-p", "pytest_cov", "--cov=library", "--cov-report=json:/tmp/coverage.json"]
-    command = [*PYTEST, *options, "--basetemp=/tmp/base", *workers]
+    command = [*PYTEST, *options, "--basetemp=/tmp/base", *worker]
     result = Throwaway(suite).run(["sh", "-c", script, "sh", *command])
     assert (result.code, result.junit_results("test_it")) == (0, [])
     assert [each["path"] for each in result.report["litter"]] == ["/tmp/a b/litter"]
@@ -153,7 +157,8 @@ def test_fails():
 
 def test_waits():
     print("now wai" + "ting", flush=True)
-    time.sleep(60)
+    for _ in range(1200):  # Python runs no handler for a signal that comes just as a sleep begins
+        time.sleep(0.05)
 """,
     )
     machine = Throwaway(suite, who)

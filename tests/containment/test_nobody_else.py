@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from suites import IMPATIENT, PROCSAFE, XDIST
+from suites import IMPATIENT, ONE_WORKER, PROCSAFE, XDIST, at_once
 from throwaway import ONLY_THERE, UNHARMED, WHO, Throwaway
 
 CONTAIN = "--procsafe-contain"
@@ -26,7 +26,9 @@ def test_afterwards():
 """
 
 
-@pytest.mark.parametrize("who", WHO)
+@pytest.mark.parametrize(
+    ("who", "workers"), [("root", ()), ("user", ()), ("user", XDIST)], ids=["root", "user", "xdist"]
+)
 def test_killing_by_name_or_everything_reaches_no_stranger(suite, who, workers):
     suite.write("test_it.py", KILLERS)
     machine = Throwaway(suite, who)
@@ -43,12 +45,12 @@ def test_uncontained_the_same_test_kills_the_stranger(suite):
     assert machine.aftermath["dead"] == ["a-strangers-server"]
 
 
-def test_a_test_that_kills_pytest_by_name_leaves_a_true_verdict(suite, workers):
+def test_a_test_that_kills_pytest_by_name_leaves_a_true_verdict(suite, worker):
     killer = "def test_it():\n    subprocess.run('pkill -9 -f .', shell=True)\n    time.sleep(60)\n"
     suite.write("test_it.py", HEADER + killer)
     machine = Throwaway(suite)
-    result = machine.pytest(CONTAIN, *workers)
-    assert result.code == (1 if workers else 128 + 9)  # xdist calls a dead worker's test a failure
+    result = machine.pytest(CONTAIN, *worker)
+    assert result.code == (1 if worker else 128 + 9)  # xdist calls a dead worker's test a failure
     assert "killed by SIGKILL while running test_it.py::test_it" in result.output
     assert machine.aftermath == UNHARMED
 
@@ -83,9 +85,9 @@ def test_it():
         ("front", ()),
         ("keeper", ()),
         ("all", ()),
-        ("front", XDIST),
-        ("keeper", XDIST),
-        ("last keeper", ("-pxdist", "-n1")),
+        ("front", ONE_WORKER),
+        ("keeper", ONE_WORKER),
+        ("last keeper", ONE_WORKER),
     ],
 )
 def test_kill_to_any_of_ours_leaves_nothing(suite, victim, workers):
@@ -98,11 +100,11 @@ def test_kill_to_any_of_ours_leaves_nothing(suite, victim, workers):
     assert result.report["verdict"] != "pass"
 
 
-def test_a_leak_is_still_named(suite, workers):
+def test_a_leak_is_still_named(suite, worker):
     leak = "def test_it():\n    subprocess.run('setsid sleep 60 >/dev/null 2>&1 &', shell=True)\n"
     suite.write("test_it.py", HEADER + leak)
     machine = Throwaway(suite)
-    result = machine.pytest(CONTAIN, *IMPATIENT, *workers)
+    result = machine.pytest(CONTAIN, *IMPATIENT, *worker)
     assert (result.code, result.blamed) == (1, ["test_it"])
     assert machine.aftermath == UNHARMED
 
@@ -135,9 +137,10 @@ def test_a_plugin_that_needs_the_controllers_network_is_named(suite):
 
 
 def test_a_deadline_blames_none_of_our_own_processes(suite):
-    suite.write("test_it.py", HEADER + "def test_it():\n    time.sleep(60)\n")
+    suite.use("clock.py")
+    suite.write("test_it.py", HEADER + "def test_it(): Path('ready').touch(); time.sleep(60)")
     machine = Throwaway(suite)
-    result = machine.pytest(CONTAIN, *XDIST, "--procsafe-timeout=3")
+    result = machine.pytest(CONTAIN, *XDIST, "-pclock", "--procsafe-timeout=1")
     assert (result.code, result.report["leaks"]) == (2, [])
     assert machine.aftermath == UNHARMED
 
@@ -199,9 +202,17 @@ def test_pytest_main_runs_only_within_a_container(suite, outer, code):
     assert ("procsafe run --contain" in result.output) == bool(code)
 
 
-@pytest.mark.parametrize("host", ["namespaces", "landlock", "neither"])
-def test_the_doctor_says_what_the_host_allows_and_how_to_allow_the_rest(suite, host):
-    result = Throwaway(suite, host=host).run([*PROCSAFE, "doctor"])
+HOSTS = ["namespaces", "landlock", "neither"]
+
+
+@pytest.fixture(scope="module")
+def examined(new_suite):
+    return at_once(lambda host: Throwaway(new_suite(), host=host).run([*PROCSAFE, "doctor"]), HOSTS)
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_the_doctor_says_what_the_host_allows_and_how_to_allow_the_rest(examined, host):
+    result = examined[host].result()
     has_them = host == "namespaces"
     assert result.code == 0
     for feature in ("namespaces for containment", "namespaces for the sandbox"):

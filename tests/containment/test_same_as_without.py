@@ -13,9 +13,10 @@ HEADER = ONLY_THERE + "import signal, subprocess, time, pytest\nfrom pathlib imp
 
 
 def test_litter_does_not_fail_a_run_that_was_cut_short(suite):
-    test = "def test_it():\n    Path('/tmp/in-use').touch()\n    time.sleep(60)\n"
+    test = "def test_it(): Path('/tmp/in-use').touch(); Path('ready').touch(); time.sleep(60)"
+    suite.use("clock.py")
     suite.write("test_it.py", HEADER + test)
-    result = Throwaway(suite).pytest(CONTAIN, LITTER_FAILS, "--procsafe-timeout=3")
+    result = Throwaway(suite).pytest(CONTAIN, LITTER_FAILS, "-pclock", "--procsafe-timeout=1")
     assert (result.code, result.report["verdict"]) == (2, "could-not-grade")
     assert result.output.count("the verdict is") == 1
     assert [each["test"] for each in result.report["litter"]] == ["test_it.py::test_it"]
@@ -122,7 +123,7 @@ run = subprocess.Popen(sys.argv[1:], process_group=0)
 while not os.path.exists("ready"):
     time.sleep(0.01)
 os.killpg(run.pid, signal.SIGSTOP)
-time.sleep(3.5)
+time.sleep(2.2)
 open("go", "w").close()
 os.killpg(run.pid, signal.SIGCONT)
 sys.exit(run.wait())
@@ -138,7 +139,7 @@ sys.exit(run.wait())
     ids=["by the user", "by itself"],
 )
 def test_only_a_pause_of_the_whole_job_holds_the_deadline_back(suite, prefix, waiting, code):
-    run = [*PROCSAFE, "run", "--contain", "--timeout=3", "sh", "-c", waiting]
+    run = [*PROCSAFE, "run", "--contain", "--timeout=2", "sh", "-c", waiting]
     result = Throwaway(suite).run([*prefix, *run])
     assert (result.code, "timed out" in result.output) == (code, bool(code))
 

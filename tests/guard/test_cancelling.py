@@ -5,7 +5,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from suites import IMPATIENT, PROCSAFE, as_pid_1, wait_for
+from suites import IMPATIENT, PROCSAFE, as_pid_1, at_once, wait_for
 
 HANGS = """
     import os, plant
@@ -35,9 +35,11 @@ def test_kill_to_the_keeper(suite, user, prefix):
 
 def test_standing_in_for_the_keeper_spares_the_callers_own(suite):
     suite.write("test_it.py", HANGS)
-    script = '(sleep 0.5; sleep 301 & touch orphaned) >/dev/null 2>&1 & exec "$@"'
+    script = "(until [ -e go ]; do sleep 0.01; done; sleep 301 & touch orphaned)"
+    script += ' >/dev/null 2>&1 & exec "$@"'
     with suite.start(["sh", "-c", script, "sh", *suite.pytest_command("-sqq")]) as process:
         keeper = int(process.stdout.readline().split()[1])
+        suite.write("go", "")
         suite.wait_for_file("orphaned")
         os.kill(keeper, signal.SIGKILL)
         suite.finish(process)
@@ -119,20 +121,40 @@ print(memory.name, file=open("name", "w"))
 """
 
 
-@pytest.mark.parametrize("ending", ["pass", "os._exit(0)"], ids=["by the guard", "by the keeper"])
-def test_a_handler_of_term_gets_time_and_one_that_ignores_it_does_not(suite, ending):
-    suite.write(
-        "test_it.py",
-        f"""
-        import os, plant
-        def test_it():
-            plant.python({IGNORES_AND_WATCHES!r})
-            plant.python({SLOW_HANDLER.format(1.5)!r})
-            {ending}
-        """,
-    )
-    suite.pytest(*IMPATIENT)
+STOPPERS = {"by the guard": "pass", "by the keeper": "os._exit(0)"}
+
+
+@pytest.fixture(scope="module")
+def stopped(new_suite):
+    def run(stopper):
+        suite = new_suite()
+        suite.write(
+            "test_it.py",
+            f"""
+            import os, plant
+            def test_it():
+                plant.python({IGNORES_AND_WATCHES!r})
+                plant.python({SLOW_HANDLER.format(1.5)!r})
+                plant.python("signal.signal(15, lambda *_: open('lingered', 'w'))")
+                {STOPPERS[stopper]}
+            """,
+        )
+        suite.pytest(*IMPATIENT)
+        return suite
+
+    return at_once(run, STOPPERS)
+
+
+@pytest.mark.parametrize("stopper", STOPPERS)
+def test_a_handler_of_term_gets_time_and_one_that_ignores_it_does_not(stopped, stopper):
+    suite = stopped[stopper].result()
     assert [(suite.path / name).exists() for name in ("done", "late")] == [True, False]
+
+
+@pytest.mark.parametrize("stopper", STOPPERS)
+def test_one_that_handles_term_and_lives_on_is_killed(stopped, stopper):
+    suite = stopped[stopper].result()
+    assert ((suite.path / "lingered").exists(), suite.survivors()) == (True, [])
 
 
 def test_a_second_interrupt_cuts_the_waiting_short(suite):
@@ -148,15 +170,15 @@ def test_a_second_interrupt_cuts_the_waiting_short(suite):
     assert not (suite.path / "done").exists()
 
 
-@pytest.mark.parametrize("ending", ["pass", "os._exit(0)"], ids=["by the guard", "by the keeper"])
-def test_a_leak_that_must_be_killed_strands_no_shared_memory(suite, ending):
+@pytest.mark.parametrize("stopper", STOPPERS)
+def test_a_leak_that_must_be_killed_strands_no_shared_memory(suite, stopper):
     suite.write(
         "test_it.py",
         f"""
         import os, plant
         def test_it():
             plant.python({HOLDS_MEMORY!r})
-            {ending}
+            {STOPPERS[stopper]}
         """,
     )
     suite.pytest(*IMPATIENT)

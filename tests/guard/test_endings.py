@@ -5,7 +5,7 @@ import shlex
 import signal
 
 import pytest
-from suites import IMPATIENT, XDIST, as_pid_1, wait_for
+from suites import IMPATIENT, ONE_WORKER, as_pid_1, wait_for
 
 DEATHS = {
     "os._exit(0)": 2,
@@ -48,7 +48,7 @@ def test_a_death_in_mid_test(suite, death):
 
 def test_a_workers_death(suite):
     write_dying_test(suite, "os._exit(0)")
-    result = suite.pytest(*TIMEOUT, *XDIST)
+    result = suite.pytest(*TIMEOUT, *ONE_WORKER)
     assert result.code == 1
     assert "worker exited with status 0 while running test_it.py::test_dies" in result.output
     assert result.blamed == ["test_dies"] * 2
@@ -74,11 +74,21 @@ def test_a_death_outside_the_tests_is_no_pass(suite, conftest, code):
     assert (result.code, result.report["verdict"]) == (code, "could-not-grade")
 
 
-@pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["pid", "group"])
+CODES = {"SIGINT": 2, "SIGTERM": -15, "SIGKILL": -9}
+
+
 @pytest.mark.parametrize(
-    ("number", "code"), [(signal.SIGINT, 2), (signal.SIGTERM, -15), (signal.SIGKILL, -9)]
+    ("way", "send", "name"),
+    [
+        *(("serial", send, name) for send in (os.kill, os.killpg) for name in CODES),
+        # Not INT to the pid: xdist gives its workers ten seconds to notice.
+        ("xdist", os.kill, "SIGTERM"),
+        ("xdist", os.kill, "SIGKILL"),
+        ("xdist", os.killpg, "SIGINT"),
+        ("xdist", os.killpg, "SIGKILL"),
+    ],
 )
-def test_a_signal(suite, workers, send, number, code):
+def test_a_signal(suite, way, send, name):
     suite.write(
         "test_it.py",
         """
@@ -90,13 +100,11 @@ def test_a_signal(suite, workers, send, number, code):
             plant.hang()
         """,
     )
-    if workers and (send, number) == (os.kill, signal.SIGINT):
-        pytest.skip("xdist gives its workers ten seconds to notice")
-    with suite.start(suite.pytest_command(*workers[:2], *(["-n1"] if workers else []))) as process:
+    with suite.start(suite.pytest_command(*(ONE_WORKER if way == "xdist" else ()))) as process:
         suite.wait_for_file("started")
-        send(process.pid, number)
+        send(process.pid, signal.Signals[name])
         result = suite.finish(process)
-    assert (result.code, result.report["verdict"]) == (code, "could-not-grade")
+    assert (result.code, result.report["verdict"]) == (CODES[name], "could-not-grade")
     assert "2 processes still ran when test_it.py::test_hangs was cut short" in result.output
     wait_for(lambda: not suite.survivors())  # after KILL, the keeper is the last to go
 
@@ -186,13 +194,3 @@ def test_a_pipe_reaches_its_end_though_a_detached_sleeper_holds_it(suite):
     suite.write("test_it.py", "import os\ndef test_it(): os.system('setsid sleep 300 &')")
     pipeline = f"{shlex.join(suite.pytest_command('-s', *IMPATIENT))} | cat; echo the end"
     assert suite.run(["sh", "-c", pipeline]).output.endswith("the end\n")
-
-
-def test_the_keepers_own_death_is_no_pass(suite):
-    suite.write(
-        "test_it.py", "import os, time\ndef test_it(): os.kill(os.getppid(), 9); time.sleep(300)"
-    )
-    result = suite.pytest()
-    assert (result.code, result.report["verdict"]) == (-signal.SIGKILL, "could-not-grade")
-    assert "the keeper was killed" in result.output
-    wait_for(lambda: not suite.survivors())

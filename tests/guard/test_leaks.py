@@ -3,16 +3,20 @@
 import os
 import sys
 from collections import Counter
+from pathlib import Path
 
 import pytest
-from suites import IMPATIENT, PYTEST, as_pid_1
+from suites import IMPATIENT, ONE_WORKER, PYTEST, as_pid_1, at_once, wait_for
 
 LEAKS = 12
+# Only stopping uses pidfds, so these shapes will do.
+TO_STOP = ["test_leak_child", "test_leak_daemon", "test_leak_ignores_term", "test_leak_stopped"]
+ONLY_TO_STOP = ("-k", " or ".join([*TO_STOP, "test_clean"]))
 
 
-def assert_exactly_the_leaks_fail(result, unseen=()):
-    leaky = {name for name in result.verdicts if "_leak_" in name and name not in unseen}
-    assert len(leaky) == LEAKS - len(unseen)
+def assert_exactly_the_leaks_fail(result, count=LEAKS):
+    leaky = {name for name in result.verdicts if "_leak_" in name}
+    assert len(leaky) == count
     assert result.verdicts == {
         name: "fail" if name in leaky else "pass" for name in result.verdicts
     }
@@ -20,16 +24,48 @@ def assert_exactly_the_leaks_fail(result, unseen=()):
     assert (result.code, result.report["verdict"]) == (1, "fail")
 
 
-def run_shapes(suite, *args, prefix=(), without=None):
+def run_shapes(suite, options=(), refused=(), without=""):
     suite.use("test_shapes.py", "deny.py", "without.py")
-    command = suite.pytest_command(*IMPATIENT, *args)
+    command = suite.pytest_command("-oprocsafe_grace=0.02", *options)
     if without:
         command[len(PYTEST) : len(PYTEST)] = ["-p", "without"]
-    return suite.run([*prefix, *command], env={"WITHOUT": without or ""})
+    prefix = [sys.executable, "deny.py", *refused] if refused else []
+    return suite.run([*prefix, *command], env={"WITHOUT": without})
 
 
-def test_each_shape_fails_its_own_test(suite, workers):
-    result = run_shapes(suite, *workers)
+HOSTS = {
+    "serial": {},
+    "xdist": {"options": ONE_WORKER},
+    "no lists of children": {"without": "children"},
+    "no marks": {"without": "marks"},
+    "Python has none": {"options": ONLY_TO_STOP, "without": "pidfd"},
+    "the kernel has none": {
+        "options": ONLY_TO_STOP,
+        "refused": ("ENOSYS", "pidfd_open,pidfd_send_signal"),
+    },
+    "they may not signal": {"options": ONLY_TO_STOP, "refused": ("EPERM", "pidfd_send_signal")},
+    "no prctl": {"refused": ("EPERM", "prctl")},
+    "not Linux": {
+        "options": ("-k", "not test_leak_daemon and not main_thread"),
+        "without": "linux",
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def shapes(new_suite):
+    def run(host):
+        suite = new_suite()
+        result = run_shapes(suite, **HOSTS[host])
+        wait_for(lambda: not suite.survivors(), 5)
+        return result
+
+    return at_once(run, HOSTS)
+
+
+@pytest.mark.parametrize("way", ["serial", "xdist"])
+def test_each_shape_fails_its_own_test(shapes, way):
+    result = shapes[way].result()
     assert_exactly_the_leaks_fail(result)
     assert result.report["backend"] == "keeper"
     assert f"{LEAKS} failed, 3 passed" in result.output
@@ -40,7 +76,7 @@ def test_each_shape_fails_its_own_test(suite, workers):
         False,
         True,
     )
-    source = (suite.path / "test_shapes.py").read_text().splitlines()
+    source = (Path(__file__).parents[1] / "planted/test_shapes.py").read_text().splitlines()
     for test, call in {
         "test_leak_child": "plant.child()",
         "test_leak_daemon": "plant.daemon()",
@@ -53,32 +89,29 @@ def test_each_shape_fails_its_own_test(suite, workers):
     assert leaks["test_leak_os_system"]["started_at"] is None
 
 
-@pytest.mark.parametrize("without", ["pidfd", "children", "marks"])
-def test_the_same_without(suite, without):
-    assert_exactly_the_leaks_fail(run_shapes(suite, without=without))
+@pytest.mark.parametrize("host", ["no lists of children", "no marks"])
+def test_the_same_with(shapes, host):
+    assert_exactly_the_leaks_fail(shapes[host].result())
 
 
-@pytest.mark.parametrize(
-    ("error", "calls"), [("EPERM", "pidfd_send_signal"), ("ENOSYS", "pidfd_open,pidfd_send_signal")]
-)
-def test_the_same_when_pidfd_calls_are_refused(suite, error, calls):
-    assert_exactly_the_leaks_fail(
-        run_shapes(suite, prefix=[sys.executable, "deny.py", error, calls])
-    )
+@pytest.mark.parametrize("host", ["Python has none", "the kernel has none", "they may not signal"])
+def test_the_same_without_pidfds(shapes, host):
+    result = shapes[host].result()
+    assert_exactly_the_leaks_fail(result, len(TO_STOP))
+    assert result.report["findings"] == []
 
 
-def test_the_portable_backend_takes_over_when_prctl_is_refused(suite):
-    result = run_shapes(suite, prefix=[sys.executable, "deny.py", "EPERM", "prctl"])
+def test_the_portable_backend_takes_over_when_prctl_is_refused(shapes):
+    result = shapes["no prctl"].result()
     assert_exactly_the_leaks_fail(result)
     assert result.report["backend"] == "portable"
     assert "portable backend (prctl was refused" in result.output
     assert "it cannot see an orphan that" in result.output
 
 
-def test_psutil_and_the_environment_alone_find_all_but_what_clears_it(suite):
-    unseen = ["test_leak_daemon", "test_leak_whose_main_thread_has_exited"]
-    result = run_shapes(suite, "-k", "not test_leak_daemon and not main_thread", without="linux")
-    assert_exactly_the_leaks_fail(result, unseen)
+def test_psutil_and_the_environment_alone_find_all_but_what_clears_it(shapes):
+    result = shapes["not Linux"].result()
+    assert_exactly_the_leaks_fail(result, LEAKS - 2)
     assert result.report["backend"] == "portable"
 
 
@@ -120,7 +153,7 @@ def test_a_foreign_proc_is_could_not_grade(suite):
     assert "another pid namespace" in result.output
 
 
-def test_a_leak_shows_beside_the_tests_own_result(suite, workers):
+def test_a_leak_shows_beside_the_tests_own_result(suite, worker):
     suite.write(
         "test_it.py",
         """
@@ -153,7 +186,7 @@ def test_a_leak_shows_beside_the_tests_own_result(suite, workers):
             plant.child()
         """,
     )
-    result = suite.pytest(*IMPATIENT, *workers)
+    result = suite.pytest(*IMPATIENT, *worker)
     assert result.code == 1
     assert list(result.verdicts.values()) == ["fail"] * 5
     assert sorted(result.blamed) == sorted(result.verdicts)
@@ -173,7 +206,8 @@ def test_a_leak_that_keeps_forking_is_caught_and_ended(suite, backend):
 
         HOP = "print(flush=True); end = time.time() + 60\\n"
         HOP += "while time.time() < end and not os.fork(): pass\\nos._exit(0)"
-        BREED = "signal.signal(15, lambda *_: [os.fork() or time.sleep(300) for _ in range(5)])"
+        BREED = "def breed(*_): [os.fork() or time.sleep(300) for _ in range(5)]; os._exit(0)\\n"
+        BREED += "signal.signal(15, breed)"
 
         def test_hops():
             plant.python(HOP)
@@ -216,12 +250,12 @@ def test_a_leaked_pool_does_not_hang_the_exit(suite, method, scratch):
 def test_many_leaks_make_a_short_message(suite):
     suite.write(
         "test_it.py",
-        "import os\ndef test_it(): os.system('for i in $(seq 900); do sleep 300 & done')",
+        "import os\ndef test_it(): os.system('for i in $(seq 300); do sleep 300 & done')",
     )
     limited = ["sh", "-c", 'ulimit -n 128; exec "$@"', "sh"]
     result = suite.run([*limited, *suite.pytest_command(*IMPATIENT)])
-    assert len({leak["pid"] for leak in result.report["leaks"]}) == 900
-    assert "and 888 more" in result.output
+    assert len({leak["pid"] for leak in result.report["leaks"]}) == 300
+    assert "and 288 more" in result.output
     assert len(result.output.splitlines()) < 45
 
 

@@ -3,7 +3,7 @@ import re
 import sys
 
 import pytest
-from suites import IMPATIENT
+from suites import IMPATIENT, file_of
 
 SERVER = """
     import subprocess, plant
@@ -65,33 +65,42 @@ def test_narrow(message):
     assert [line for line in lines if len(line) > 50] == []
 
 
-@pytest.mark.parametrize(
-    ("code", "owner"),
-    [
-        (
-            "class TestIt(unittest.TestCase):\n @classmethod\n def setUpClass(c): START",
-            "TestIt.setUpClass",
-        ),
-        ("class TestIt:\n pass\n def setup_class(cls): START", "TestIt.setup_class"),
-        ("class TestIt:\n pass\n def setup_method(self): START", "TestIt.setup_method"),
-        ("\n\ndef setup_module(): START\nclass TestIt:", "test_it.setup_module"),
-        (
-            "class TestIt:\n pass\n def test_a(self): SUBMIT",
-            "test_a",
-        ),
-    ],
-    ids=lambda each: each if " " not in each else "",
-)
-def test_the_line_and_the_name_are_the_users(suite, code, owner):
+START = "subprocess.Popen(NAP)"
+# Each owner's code, which starts a process in its third line.
+OWNERS = {
+    "TestIt.setUpClass": "class TestIt(unittest.TestCase):\n @classmethod\n"
+    f" def setUpClass(cls): {START}",
+    "TestIt.setup_class": f"class TestIt:\n pass\n def setup_class(cls): {START}",
+    "TestIt.setup_method": f"class TestIt:\n pass\n def setup_method(self): {START}",
+    "test_setup_module.setup_module": f"\n\ndef setup_module(): {START}\nclass TestIt:",
+    "test_a": "class TestIt:\n pass\n"
+    " def test_a(self): ThreadPoolExecutor().submit(subprocess.Popen, NAP).result()",
+}
+
+
+def file_of_owner(owner):
+    return file_of(owner.rpartition(".")[2])
+
+
+@pytest.fixture(scope="module")
+def lines(new_suite):
+    """Where each owner is said to have started its process."""
+    suite = new_suite()
     imports = "import subprocess, unittest; from concurrent.futures import *; from plant import NAP"
-    code = code.replace("START", "subprocess.Popen(NAP)")
-    code = code.replace("SUBMIT", "ThreadPoolExecutor().submit(subprocess.Popen, NAP).result()")
-    suite.write("test_it.py", f"{imports}\n{code}\n def test_it(self): pass")
+    for owner, code in OWNERS.items():
+        suite.write(file_of_owner(owner), f"{imports}\n{code}\n def test_it(self): pass")
     result = suite.pytest(*IMPATIENT)
-    assert (result.blamed, result.report["leaks"][0]["started_at"]) == ([owner], "test_it.py:4")
+    return [
+        *zip(result.blamed, (each["started_at"] for each in result.report["leaks"]), strict=True)
+    ]
 
 
-def test_a_failure_names_the_forgotten_processes_that_were_running(suite, workers):
+@pytest.mark.parametrize("owner", OWNERS)
+def test_the_line_and_the_name_are_the_users(lines, owner):
+    assert [line for blamed, line in lines if blamed == owner] == [f"{file_of_owner(owner)}:4"]
+
+
+def test_a_failure_names_the_forgotten_processes_that_were_running(suite, worker):
     suite.write(
         "test_it.py",
         """
@@ -109,7 +118,7 @@ def test_a_failure_names_the_forgotten_processes_that_were_running(suite, worker
             assert False
         """,
     )
-    result = suite.pytest(*IMPATIENT, *workers, *(["--dist=loadfile"] if workers else []))
+    result = suite.pytest(*IMPATIENT, *worker)
     failures = {case.get("name"): case[0].text for case in result.junit.iter("testcase")}
     earlier = r"\(listening on :\d+, left by test_it.py::test_forgets\)"
     assert re.search(f"Still running when this test failed:\n.*{earlier}", failures["test_victim"])

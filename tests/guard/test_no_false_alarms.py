@@ -8,9 +8,9 @@ import pytest
 from suites import IMPATIENT, PATIENT, wait_for
 
 
-def test_a_correct_suite_passes_in_silence_even_with_warnings_as_errors(suite, workers, scratch):
+def test_a_correct_suite_passes_in_silence_even_with_warnings_as_errors(suite, worker, scratch):
     suite.use("test_correct.py")
-    arguments = [*PATIENT, "-Werror", *workers, *(["--dist=loadfile"] if workers else [])]
+    arguments = [*PATIENT, "-Werror", *worker]
     result = suite.pytest(*arguments, env={"PYTHONDEVMODE": "1", "TMPDIR": str(scratch)})
     assert (result.code, result.blamed) == (0, [])
     assert "35 passed in" in result.output

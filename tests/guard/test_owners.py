@@ -6,7 +6,7 @@ import pytest
 from suites import IMPATIENT, PATIENT, PROCSAFE, wait_for
 
 
-def test_a_fixture_is_named_once_and_its_tests_pass(suite, workers):
+def test_a_fixture_is_named_once_and_its_tests_pass(suite, worker):
     suite.write(
         "test_it.py",
         """
@@ -25,7 +25,7 @@ def test_a_fixture_is_named_once_and_its_tests_pass(suite, workers):
         def test_last(server): pass
         """,
     )
-    result = suite.pytest(*IMPATIENT, *workers, *(["--dist=loadfile"] if workers else []))
+    result = suite.pytest(*IMPATIENT, *worker)
     assert sorted(result.blamed) == ["client", "server"]
     assert result.verdicts == {
         "test_first": "pass",
@@ -208,7 +208,7 @@ def test_an_excuse_that_is_no_longer_needed_is_pointed_out(suite, workers):
 
 
 @pytest.mark.parametrize("way", ["setting", "hook"])
-def test_what_may_outlive_the_run_does_with_its_descendants(suite, workers, way):
+def test_what_may_outlive_the_run_does_with_its_descendants(suite, worker, way):
     if way == "setting":
         suite.write("pytest.ini", "[pytest]\nprocsafe_may_outlive = * build-daemon")
     else:
@@ -225,7 +225,7 @@ def test_what_may_outlive_the_run_does_with_its_descendants(suite, workers, way)
         """,
     )
     try:
-        result = suite.run([*PROCSAFE, "run", *suite.pytest_command(*PATIENT, *workers)])
+        result = suite.run([*PROCSAFE, "run", *suite.pytest_command(*PATIENT, *worker)])
         assert (result.code, result.blamed) == (0, [])
         assert sorted(process.name() for process in suite.survivors()) == ["sh", "sleep"]
     finally:
@@ -379,9 +379,9 @@ FIXTURE_LEAKS = """
     """
 
 
-def test_last_failed_runs_the_tests_of_a_fixture_that_leaked(suite, workers):
+def test_last_failed_runs_the_tests_of_a_fixture_that_leaked(suite, worker):
     suite.write("test_it.py", FIXTURE_LEAKS)
-    suite.pytest(*IMPATIENT, *workers)
+    suite.pytest(*IMPATIENT, *worker)
     again = suite.pytest(*IMPATIENT, "--lf")
     assert (sorted(again.verdicts), again.blamed) == (["test_fails", "test_uses_it"], ["server"])
 

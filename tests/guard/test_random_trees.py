@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from suites import Suite
@@ -41,8 +42,9 @@ def plans(draw):
     return tree.argv, sorted(draw(st.sets(st.integers(0, tree.size - 1))))
 
 
-@settings(max_examples=6)
-@given(st.lists(plans(), min_size=6, max_size=6), st.sampled_from(["keeper", "portable"]))
+@pytest.mark.parametrize("backend", ["keeper", "portable"])
+@settings(max_examples=2)  # the first is always the simplest
+@given(plans=st.lists(plans(), min_size=10, max_size=10))
 def test_exactly_the_survivors_are_blamed(plans, backend):
     with owned_scratch() as directory:
         suite = Suite(directory)

@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from suites import IMPATIENT, PROCSAFE, XDIST
+from suites import IMPATIENT, ONE_WORKER, PROCSAFE
 
 LEAKS_SECRETS = """
     import os, plant
@@ -24,24 +24,24 @@ ENDINGS = {
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
-def test_no_secret_is_written(suite, workers, ending):
+def test_no_secret_is_written(suite, worker, ending):
     suite.write("test_it.py", LEAKS_SECRETS + ENDINGS[ending])
     suite.write(
         "conftest.py", "def pytest_procsafe_redact(text): return text.replace('CANARY6', '')"
     )
-    result = suite.pytest(*IMPATIENT, *workers)
+    result = suite.pytest(*IMPATIENT, *worker)
     assert len(result.blamed) >= 2
     files = [path.read_text() for path in (suite.report_path, suite.junit_path) if path.exists()]
     assert "CANARY" not in "".join([result.output, *files])
 
 
-def test_the_keeper_knows_the_kept_secrets(suite, workers):
+def test_the_keeper_knows_the_kept_secrets(suite, worker):
     suite.write("test_it.py", LEAKS_SECRETS + ENDINGS["after a crash"])
-    commands = [leak["command"] for leak in suite.pytest(*workers).report["leaks"]]
+    commands = [leak["command"] for leak in suite.pytest(*worker).report["leaks"]]
     assert commands[1].endswith(" *** -p*** --api-key *** CANARY6")
 
 
-def test_hostile_arguments_stay_text(suite, workers):
+def test_hostile_arguments_stay_text(suite, worker):
     suite.write(
         "test_it.py",
         r"""
@@ -50,7 +50,7 @@ def test_hostile_arguments_stay_text(suite, workers):
             plant.python("", b"\xff\xfe", "\x1b[31m\x07\u202e", "]]><a>&\ufffe", "é")
         """,
     )
-    result = suite.pytest(*IMPATIENT, *workers)
+    result = suite.pytest(*IMPATIENT, *worker)
     expected = r"\xff\xfe \x1b[31m\x07\u202e ]]><a>&\ufffe é"
     assert result.report["leaks"][0]["command"].endswith(expected)
     assert "\x1b" not in result.output
@@ -63,7 +63,7 @@ def test_a_workers_secret_is_not_in_the_reports_reason(suite):
         "test_it.py",
         "from pytest_procsafe import *\ndef test_it(): keep_secret('CANARY'); assert 0, 'a CANARY'",
     )
-    assert "CANARY" not in suite.pytest(*XDIST).report["tests"][0]["reason"]
+    assert "CANARY" not in suite.pytest(*ONE_WORKER).report["tests"][0]["reason"]
 
 
 def test_procsafe_run_knows_the_secrets_that_its_command_kept(suite):

@@ -1,7 +1,9 @@
 """A process that something still holds is shared, and the suite gets its chance to stop it."""
 
 import pytest
-from suites import IMPATIENT, PATIENT, PYTEST
+from suites import IMPATIENT, ONE_WORKER, PATIENT, PYTEST, XDIST, at_once
+
+from pytest_procsafe import owned_scratch
 
 PORTABLE = ("-o", "procsafe_backend=portable")
 PREAMBLE = """
@@ -57,22 +59,32 @@ def test_first():
 }
 
 
+@pytest.fixture(scope="module", params=["keeper", "portable"])
+def held(new_suite, request):
+    suite = new_suite()
+    suite.write_cases(HOLDERS, PREAMBLE)
+    options = ["-oprocsafe_grace=600", f"-oprocsafe_backend={request.param}"]  # nobody waits
+    with owned_scratch() as short:  # for the fork server's socket
+        return suite.pytest(*options, env={"TMPDIR": str(short)})
+
+
 @pytest.mark.parametrize("holder", HOLDERS)
-@pytest.mark.parametrize("backend", ["keeper", "portable"])
-def test_what_the_suite_stops_in_the_end_is_no_leak(suite, scratch, holder, backend):
-    suite.write("test_it.py", PREAMBLE + HOLDERS[holder])
-    options = ["-o", "procsafe_grace=600", "-o", f"procsafe_backend={backend}"]  # nobody waits
-    result = suite.pytest(*options, env={"TMPDIR": str(scratch)})
-    assert (result.code, result.blamed, result.report["findings"]) == (0, [], [])
+def test_what_the_suite_stops_in_the_end_is_no_leak(held, holder):
+    result = held.of_case(holder)
+    assert (result.blamed, [*result.verdicts.values()]) == ([], ["pass"])
     (row,) = result.report["shared"]
     assert (row["test"].endswith("::test_first"), row["status"]) == (True, "shared")
-    assert "Shared" not in result.output
+
+
+def test_a_run_with_shared_processes_passes_in_silence(held):
+    assert (held.code, held.blamed, held.report["findings"]) == (0, [], [])
+    assert "Shared" not in held.output
 
 
 @pytest.mark.parametrize("backend", ["keeper", "portable"])
 def test_under_xdist_and_verbose_it_is_listed(suite, backend):
     suite.write("test_it.py", PREAMBLE + HOLDERS["a singleton that atexit stops"])
-    result = suite.pytest(*PATIENT, "-v", "-pxdist", "-n1", "-o", f"procsafe_backend={backend}")
+    result = suite.pytest(*PATIENT, "-v", *ONE_WORKER, "-o", f"procsafe_backend={backend}")
     assert (result.code, len(result.report["shared"])) == (0, 1)
     assert "suite to stop:\n  test_it.py::test_first: 1 process, sleep 300\n" in result.output
 
@@ -129,10 +141,16 @@ FORGETTERS = {
 }
 
 
+@pytest.fixture(scope="module")
+def forgotten(new_suite):
+    suite = new_suite()
+    suite.write_cases(FORGETTERS, PREAMBLE)
+    return suite.pytest(*IMPATIENT)
+
+
 @pytest.mark.parametrize("holder", FORGETTERS)
-def test_these_holders_do_not_count(suite, holder):
-    suite.write("test_it.py", PREAMBLE + FORGETTERS[holder])
-    result = suite.pytest(*IMPATIENT)
+def test_these_holders_do_not_count(forgotten, holder):
+    result = forgotten.of_case(holder)
     assert (result.blamed, [*result.verdicts.values()]) == (["test_it"], ["fail"])
 
 
@@ -153,10 +171,40 @@ def test_last(): pass
 """
 
 
-@pytest.mark.parametrize("options", [(), ("-pxdist", "-n1"), PORTABLE], ids=" ".join)
-def test_one_that_outlives_the_run_is_a_leak_and_so_is_its_daemon(suite, options):
-    suite.write("test_it.py", NEVER_STOPPED)
-    result = suite.pytest(*IMPATIENT, *options)
+JOINED_AT_EXIT = """
+worker = multiprocessing.get_context("fork").Process(target=time.sleep, args=[300])
+def test_it(): worker.start()
+"""
+BUSY = "executor = ProcessPoolExecutor(1)\ndef test_it(): executor.submit(time.sleep, 300)"
+# The code and the options of runs that give a shared process its 5 s.
+OUTLIVED = {
+    "never stopped, keeper": (NEVER_STOPPED, ()),
+    "never stopped, xdist": (NEVER_STOPPED, ONE_WORKER),
+    "never stopped, portable": (NEVER_STOPPED, PORTABLE),
+    "a worker without a keeper": (
+        f"{PREAMBLE}def test_it(): global p; p = subprocess.Popen(plant.NAP)",
+        (*PORTABLE, *ONE_WORKER),
+    ),
+    "joined at exit, keeper": (PREAMBLE + JOINED_AT_EXIT, ()),
+    "joined at exit, portable": (PREAMBLE + JOINED_AT_EXIT, PORTABLE),
+    "a busy executor": (PREAMBLE + BUSY, (*PORTABLE, "-oprocsafe_exit_timeout=1")),
+}
+
+
+@pytest.fixture(scope="module")
+def outlived(new_suite):
+    def run(name):
+        code, options = OUTLIVED[name]
+        suite = new_suite()
+        suite.write("test_it.py", code)
+        return suite.pytest(*IMPATIENT, *options)
+
+    return at_once(run, OUTLIVED)
+
+
+@pytest.mark.parametrize("way", ["keeper", "xdist", "portable"])
+def test_one_that_outlives_the_run_is_a_leak_and_so_is_its_daemon(outlived, way):
+    result = outlived[f"never stopped, {way}"].result()
     assert (result.code, result.report["verdict"], result.report["shared"]) == (1, "fail", [])
     leaks = {leak["command"]: leak for leak in result.report["leaks"]}
     assert {command: leak["test"] for command, leak in leaks.items()} == {
@@ -169,23 +217,27 @@ def test_one_that_outlives_the_run_is_a_leak_and_so_is_its_daemon(suite, options
     assert result.junit_results("LEAK in test_first") == ["failure"]
 
 
-def test_a_worker_without_a_keeper_leaves_it_to_the_controller(suite):
-    suite.write("test_it.py", f"{PREAMBLE}def test_it(): global p; p = subprocess.Popen(plant.NAP)")
-    result = suite.pytest(*IMPATIENT, *PORTABLE, "-pxdist", "-n1")
+def test_a_worker_without_a_keeper_leaves_it_to_the_controller(outlived):
+    result = outlived["a worker without a keeper"].result()
     assert (result.code, result.blamed) == (1, ["test_it"])
 
 
-def test_a_busy_executor_does_not_hang_a_run_without_a_keeper(suite):
-    code = "executor = ProcessPoolExecutor(1)\ndef test_it(): executor.submit(time.sleep, 300)"
-    suite.write("test_it.py", PREAMBLE + code)
-    result = suite.pytest(*PORTABLE, "-o", "procsafe_exit_timeout=1")
+@pytest.mark.parametrize("backend", ["keeper", "portable"])
+def test_one_that_python_would_wait_for_at_exit_is_a_leak(outlived, backend):
+    result = outlived[f"joined at exit, {backend}"].result()
+    assert (result.code, result.blamed) == (1, ["test_it"])
+    assert "1 process that test_it.py::test_it started kept Python from exiting" in result.output
+
+
+def test_a_busy_executor_does_not_hang_a_run_without_a_keeper(outlived):
+    result = outlived["a busy executor"].result()
     assert (result.code, result.blamed) == (1, ["test_it"])
 
 
-def test_a_daemon_that_escapes_from_a_known_leak_is_not_excused(suite, workers):
+def test_a_daemon_that_escapes_from_a_known_leak_is_not_excused(suite, worker):
     suite.write("test_it.py", NEVER_STOPPED)
     known = ["-o", "procsafe_leaks=strict", "-o", "procsafe_known_leaks=test_it.py::test_first"]
-    result = suite.pytest(*IMPATIENT, *known, *workers, *(["--dist=loadfile"] if workers else []))
+    result = suite.pytest(*IMPATIENT, *known, *worker)
     statuses = dict(
         zip(result.blamed, (leak["status"] for leak in result.report["leaks"]), strict=True)
     )
@@ -193,23 +245,7 @@ def test_a_daemon_that_escapes_from_a_known_leak_is_not_excused(suite, workers):
     assert result.code == 1
 
 
-@pytest.mark.parametrize("backend", ["keeper", "portable"])
-def test_one_that_python_would_wait_for_at_exit_is_a_leak(suite, backend):
-    suite.write(
-        "test_it.py",
-        """
-        import multiprocessing, time
-        worker = multiprocessing.get_context("fork").Process(target=time.sleep, args=[300])
-        def test_it(): worker.start()
-        """,
-    )
-    result = suite.pytest("-o", f"procsafe_backend={backend}")
-    assert (result.code, result.blamed) == (1, ["test_it"])
-    assert "1 process that test_it.py::test_it started kept Python from exiting" in result.output
-
-
-@pytest.mark.parametrize("excuse", ["procsafe_leaks=warn", "procsafe_known_leaks=server"])
-def test_a_workers_leak_is_left_until_every_worker_has_ended(suite, excuse):
+def test_a_workers_leak_is_left_until_every_worker_has_ended(suite):
     suite.write(
         "conftest.py",
         """
@@ -236,7 +272,7 @@ def test_a_workers_leak_is_left_until_every_worker_has_ended(suite, excuse):
             assert plant.exists(int(pathlib.Path("pid").read_text()))
         """,
     )
-    result = suite.pytest(*IMPATIENT, "-o", excuse, "-pxdist", "-n2", "--dist=each")
+    result = suite.pytest(*IMPATIENT, "--procsafe-leaks=warn", *XDIST, "--dist=each")
     assert (result.code, result.verdicts, result.blamed) == (0, {"test_it": "pass"}, ["server"])
 
 

@@ -5,24 +5,9 @@ import sys
 import time
 
 import pytest
-from suites import IMPATIENT, PROCSAFE
+from suites import IMPATIENT, ONE_WORKER, PROCSAFE, XDIST, at_once
 from terminals import on_terminal
 
-# So that a busy machine cannot use up the time before the hang has begun.
-STARTS_THE_CLOCK_WHEN_READY = """
-import os, threading, time
-
-def pytest_configure(config):
-    def start_the_clock():
-        while not os.path.exists("ready"):
-            time.sleep(0.01)
-        config.hook.pytest_leave_pdb(config=config, pdb=None)
-        open("timed", "w")
-
-    if not hasattr(config, "workerinput"):
-        config.hook.pytest_enter_pdb(config=config, pdb=None)
-        threading.Thread(target=start_the_clock, daemon=True).start()
-"""
 ORPHAN = "a pipe that `sleep 300` (pid N, an orphan) holds open."
 SENTENCES = {
     "test_orphan": f"TEST is reading from {ORPHAN}",
@@ -47,16 +32,24 @@ def plain(text, test):
 
 
 def run_to_the_deadline(suite, test, *options, first="hangs.py::test_passes_first"):
-    suite.use("hangs.py")
-    suite.write("conftest.py", STARTS_THE_CLOCK_WHEN_READY)
-    tests = [first, f"hangs.py::{test}"]
-    return suite.pytest("--procsafe-timeout=1", *tests, *options)
+    suite.use("hangs.py", "clock.py")
+    return suite.pytest("-pclock", "--procsafe-timeout=1", first, f"hangs.py::{test}", *options)
 
 
-@pytest.mark.parametrize("test", SENTENCES)
-@pytest.mark.parametrize("options", [(), ("-pxdist", "-n1")], ids=["serial", "xdist"])
-def test_the_hang_is_explained(suite, test, options):
-    result = run_to_the_deadline(suite, test, *options)
+WAYS = {"serial": (), "xdist": ONE_WORKER}
+# What a worker's keeper does differently: it adopts orphans, sees execnet's thread and gets stacks.
+HANGS = [(test, "serial") for test in SENTENCES]
+HANGS += [(test, "xdist") for test in ("test_orphan", "test_in_a_thread", "test_teardown")]
+
+
+@pytest.fixture(scope="module")
+def hung(new_suite):
+    return at_once(lambda hang: run_to_the_deadline(new_suite(), hang[0], *WAYS[hang[1]]), HANGS)
+
+
+@pytest.mark.parametrize(("test", "way"), HANGS)
+def test_the_hang_is_explained(hung, test, way):
+    result = hung[test, way].result()
     assert (result.code, result.report["verdict"]) == (2, "could-not-grade")
     assert result.verdicts == {"test_passes_first": "pass", test: "could-not-grade"}
     assert (result.junit_results("test_passes_first"), result.junit_results(test)) == (
@@ -77,9 +70,7 @@ def test_many_processes_stay_readable(suite):
 
 def test_earlier_failures_are_listed_and_idle_workers_are_not(suite):
     suite.write("test_it.py", "def test_fails(): assert False")
-    result = run_to_the_deadline(
-        suite, "test_stdin", "-pxdist", "-n2", "--dist=loadfile", first="test_it.py"
-    )
+    result = run_to_the_deadline(suite, "test_stdin", *XDIST, "--dist=loadfile", first="test_it.py")
     assert "These tests had failed:\n  test_it.py::test_fails\n" in result.output
     assert result.output.count("timed out") == 2  # the run, and the one worker
     assert "run_worker" not in result.output
@@ -101,12 +92,12 @@ def test_where_the_system_call_is_hidden_we_say_what_we_know(suite):
 
 
 @pytest.mark.parametrize(("method", "verdict"), [("signal", "fail"), ("thread", "could-not-grade")])
-def test_when_pytest_timeout_fires(suite, workers, method, verdict):
+def test_when_pytest_timeout_fires(suite, worker, method, verdict):
     suite.use("hangs.py")
-    options = ["-ptimeout", "--timeout=1.5", f"--timeout-method={method}", *IMPATIENT, *workers]
+    options = ["-ptimeout", "--timeout=1", f"--timeout-method={method}", *IMPATIENT, *worker]
     result = suite.pytest("hangs.py::test_orphan", *options)
     assert SENTENCES["test_orphan"] in plain(result.output, "test_orphan")
-    assert result.verdicts == {"test_orphan": "fail" if workers else verdict}
+    assert result.verdicts == {"test_orphan": "fail" if worker else verdict}
 
 
 def test_when_procsafe_run_times_out(suite):
@@ -116,15 +107,27 @@ def test_when_procsafe_run_times_out(suite):
     assert "`yes` (pid N) is writing to a full pipe, which `" in plain(result.output, "")
 
 
-@pytest.mark.parametrize("call", ["breakpoint()", "pdb.Pdb().set_trace()"])
-def test_time_at_a_debuggers_prompt_does_not_count(suite, call):
-    suite.write("test_it.py", f"import pdb\ndef test_it(): {call}")
-    with on_terminal(suite, suite.pytest_command("-s", "--procsafe-timeout=3")) as terminal:
-        terminal.expect("(Pdb) ")
-        time.sleep(3.2)
-        terminal.type("c\n")
-        terminal.expect("1 passed")
-        assert terminal.process.wait(60) == 0
+PROMPTS = ["breakpoint()", "pdb.Pdb().set_trace()"]
+
+
+@pytest.fixture(scope="module")
+def debugged(new_suite):
+    def stay_at_the_prompt(call):
+        suite = new_suite()
+        suite.write("test_it.py", f"import pdb\ndef test_it(): {call}")
+        with on_terminal(suite, suite.pytest_command("-s", "--procsafe-timeout=4")) as terminal:
+            terminal.expect("(Pdb) ")
+            time.sleep(4.2)
+            terminal.type("c\n")
+            terminal.expect("1 passed")
+            return terminal.process.wait(60)
+
+    return at_once(stay_at_the_prompt, PROMPTS)
+
+
+@pytest.mark.parametrize("call", PROMPTS)
+def test_time_at_a_debuggers_prompt_does_not_count(debugged, call):
+    assert debugged[call].result() == 0
 
 
 def test_a_deadline_that_nobody_can_keep_is_no_pass(suite):
@@ -143,10 +146,16 @@ TIMEOUTS = {
 }
 
 
+@pytest.fixture(scope="module")
+def timed_out(new_suite):
+    suite = new_suite()
+    preamble = "import signal\nSTUCK = ['sh', '-c', 'yes | sleep 300']\ndef test_it(procs): "
+    suite.write_cases(TIMEOUTS, preamble)
+    return suite.pytest(guard=False)
+
+
 @pytest.mark.parametrize("call", TIMEOUTS)
-def test_when_procs_times_out(suite, call):
-    preamble = "import signal\nSTUCK = ['sh', '-c', 'yes | sleep 300']\n"
-    suite.write("test_it.py", f"{preamble}def test_it(procs): {TIMEOUTS[call]}")
-    (test,) = suite.pytest(guard=False).report["tests"]
+def test_when_procs_times_out(timed_out, call):
+    (test,) = timed_out.of_case(call).report["tests"]
     sentence = "`yes` (pid N) is writing to a full pipe, which `sleep 300` (pid N) holds open"
     assert sentence in plain(test["reason"], "")

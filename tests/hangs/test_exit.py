@@ -1,6 +1,7 @@
 """A run that has passed, but whose interpreter never exits."""
 
 import pytest
+from suites import ONE_WORKER, at_once
 
 PREAMBLE = """
 import atexit, multiprocessing, subprocess, threading, time
@@ -29,33 +30,56 @@ CAUSES = {
 }
 
 
-@pytest.mark.parametrize("cause", CAUSES)
-def test_it_is_ended_and_fails_with_the_cause(suite, cause, workers):
-    code, sentence = CAUSES[cause]
-    suite.write("test_it.py", PREAMBLE + code)
-    result = suite.pytest("-o", "procsafe_exit_timeout=1", *workers)
+SOON = ("-o", "procsafe_exit_timeout=1")
+# The test's code, and the options.
+RUNS = {
+    **{cause: (code, SOON) for cause, (code, _) in CAUSES.items()},
+    "a thread, xdist": (CAUSES["a thread"][0], (*SOON, *ONE_WORKER)),
+    "an exit handler, xdist": (CAUSES["an exit handler"][0], (*SOON, *ONE_WORKER)),
+    "a handler and a daemon thread": (
+        "threading.Thread(target=time.sleep, args=[300], name='idle', daemon=True).start(); "
+        "atexit.register(threading.Event().wait)",
+        SOON,
+    ),
+    "a slow handler in C": (
+        "import ctypes; atexit.register(lambda: print('left', ctypes.CDLL(None).sleep(4)))",
+        (),
+    ),
+    "a slow handler, xdist": ("atexit.register(time.sleep, 15)", ONE_WORKER),
+}
+
+
+@pytest.fixture(scope="module")
+def runs(new_suite):
+    def run(name):
+        code, options = RUNS[name]
+        suite = new_suite()
+        suite.write("test_it.py", PREAMBLE + code)
+        return suite.pytest(*options)
+
+    return at_once(run, RUNS)
+
+
+@pytest.mark.parametrize("name", [*CAUSES, "a thread, xdist", "an exit handler, xdist"])
+def test_it_is_ended_and_fails_with_the_cause(runs, name):
+    result, cause = runs[name].result(), name.removesuffix(", xdist")
     assert (result.code, result.verdicts) == (1, {"test_it": "pass"})
     assert result.reasons("fail")[0].startswith("Python had not exited 1 s after pytest")
-    assert sentence in " ".join(result.output.split())
+    assert CAUSES[cause][1] in " ".join(result.output.split())
     assert result.blamed == ["test_it"] * (cause == "an exit handler")
 
 
-def test_a_daemon_thread_is_not_blamed_for_a_handler(suite):
-    code = "threading.Thread(target=time.sleep, args=[300], name='idle', daemon=True).start()"
-    suite.write("test_it.py", f"{PREAMBLE}{code}; atexit.register(threading.Event().wait)")
-    output = suite.pytest("-o", "procsafe_exit_timeout=1").output
+def test_a_daemon_thread_is_not_blamed_for_a_handler(runs):
+    output = runs["a handler and a daemon thread"].result().output
     assert ("Python's exit is waiting" in output, "idle" in output) == (True, False)
 
 
-def test_a_slow_handler_in_c_is_not_interrupted(suite):
-    code = "import ctypes; atexit.register(lambda: print('left', ctypes.CDLL(None).sleep(4)))"
-    suite.write("test_it.py", PREAMBLE + code)
-    assert suite.pytest().output.endswith("left 0\n")
+def test_a_slow_handler_in_c_is_not_interrupted(runs):
+    assert runs["a slow handler in C"].result().output.endswith("left 0\n")
 
 
-def test_a_slow_handler_that_xdist_ends_is_no_failure(suite):
-    suite.write("test_it.py", PREAMBLE + "atexit.register(time.sleep, 15)")
-    assert suite.pytest("-pxdist", "-n1").code == 0
+def test_a_slow_handler_that_xdist_ends_is_no_failure(runs):
+    assert runs["a slow handler, xdist"].result().code == 0
 
 
 def test_a_thread_is_named_early_and_may_still_finish(suite):

@@ -1,7 +1,7 @@
 """A child's failure is no pass, and a fork does not run the rest of the suite."""
 
 import pytest
-from suites import PATIENT
+from suites import PATIENT, file_of
 
 PREAMBLE = """
 import multiprocessing, os, sys, unittest, pytest
@@ -20,7 +20,7 @@ def fork():
         os.waitpid(pid, 0)
     return not pid
 """
-LAST = "\ndef test_last(): print(file=open('runs', 'a'), flush=True)"
+LAST = "\ndef test_last(): print(file=open(f'{__file__}.runs', 'a'), flush=True)"
 RAN_ON = "a forked child ran on into pytest"
 FIXTURE = "@pytest.fixture(scope='{}')\ndef forks(): {}\ndef test_it(forks): pass"
 FAULTS = {
@@ -71,18 +71,23 @@ FAULTS = {
 }
 
 
+@pytest.fixture(scope="module")
+def faulty(new_suite, worker):
+    suite = new_suite()
+    suite.write_cases({fault: code + LAST for fault, (code, _, _) in FAULTS.items()}, PREAMBLE)
+    return suite, suite.pytest(*PATIENT, *worker)
+
+
 @pytest.mark.parametrize("fault", FAULTS)
-def test_it_fails_the_right_test_once(suite, fault, workers):
-    code, verdict, reason = FAULTS[fault]
-    suite.write("test_it.py", PREAMBLE + code + LAST)
-    result = suite.pytest(*PATIENT, *workers)
+def test_it_fails_the_right_test_once(faulty, fault):
+    _, verdict, reason = FAULTS[fault]
+    suite, whole = faulty
+    result = whole.of_case(fault)
     verdicts = {name.rpartition("::")[2]: each for name, each in result.verdicts.items()}
     assert verdicts == {"test_it": verdict, "test_last": "pass"}
-    (element,) = next(
-        each for each in result.junit.iter("testcase") if each.get("name") == "test_it"
-    )
+    (element,) = result.junit.find("testcase[@name='test_it']")
     assert (reason in element.text, "FileExistsError" in result.output) == (True, False)
-    assert (suite.path / "runs").read_text() == "\n"
+    assert (suite.path / f"{file_of(fault)}.runs").read_text() == "\n"
 
 
 OWN_BUSINESS = {
@@ -92,21 +97,30 @@ OWN_BUSINESS = {
     "a caught assertion": "def test_it(): in_a_child(lambda: pytest.raises(AssertionError, wrong))",
     "a nested run's": "def test_it():\n"
     " with open('inner.py', 'w') as file:\n"
-    "  file.write('from test_it import in_a_child\\ndef test_a(): assert not in_a_child(int)')\n"
-    " assert pytest.main(['-pprocsafe', 'inner.py']) == 0",
+    "  file.write(f'from {__name__} import *\\ndef test_a(): assert not in_a_child(int)')\n"
+    " assert pytest.main(['-pprocsafe', 'inner.py::test_a']) == 0",
     "an expected failure": "@pytest.mark.xfail(strict=True)\ndef test_it(): in_a_child(wrong)",
 }
 
 
-@pytest.mark.parametrize("ending", OWN_BUSINESS)
-def test_other_endings_are_the_tests_own_business(suite, ending):
+@pytest.fixture(scope="module")
+def blameless(new_suite):
+    suite = new_suite()
     suite.write("app.py", "def check(): assert False")
-    suite.write("test_it.py", PREAMBLE + OWN_BUSINESS[ending])
-    result = suite.pytest(*PATIENT)
-    assert (result.code, result.verdicts) == (0, {"test_it": "pass"})
+    suite.write_cases(OWN_BUSINESS, PREAMBLE)
+    return suite.pytest(*PATIENT)
 
 
-def test_a_fork_that_fails_during_a_later_test_is_not_that_tests(suite, workers):
+@pytest.mark.parametrize("ending", OWN_BUSINESS)
+def test_other_endings_are_the_tests_own_business(blameless, ending):
+    assert blameless.of_case(ending).verdicts == {"test_it": "pass"}
+
+
+def test_nor_are_they_held_against_the_run(blameless):
+    assert (blameless.code, blameless.report["findings"]) == (0, [])
+
+
+def test_a_fork_that_fails_during_a_later_test_is_not_that_tests(suite, worker):
     suite.write(
         "test_it.py",
         PREAMBLE
@@ -121,6 +135,6 @@ def test_first(server): pass
 def test_later(server): server()
 """,
     )
-    result = suite.pytest(*workers, *(["--dist=loadfile"] if workers else []))
+    result = suite.pytest(*worker)
     assert (result.code, result.verdicts) == (1, {"test_first": "pass", "test_later": "pass"})
     assert result.reasons("fail")[0].endswith("It was forked during test_it.py::test_first.")
