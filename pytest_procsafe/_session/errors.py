@@ -53,7 +53,7 @@ def _displaced_a_failure(error: CouldNotGrade) -> bool:
     return True
 
 
-def users_line(error: CouldNotGrade) -> str:
+def users_line(error: BaseException) -> str:
     """The innermost one that the error passed through."""
     where = ""
     for frame, line in traceback.walk_tb(error.__traceback__):

@@ -71,9 +71,8 @@ class Grader:
             if raised:
                 set_could_not_grade(report, "\n".join(raised))
             return
-        is_ours = self._run.was_asked_for or any(
-            each is error or isinstance(error, BaseExceptionGroup) for each in self._run.heard
-        )
+        was_heard = any(each is error for each in self._run.heard)
+        may_hold_ours = isinstance(error, BaseExceptionGroup) and self._run.heard
         reasons, places = self._take(raised)
         if error is not None and not raised and self._is_set_up_error(item, report, error):
             summary = f"set-up failed: {type(error).__name__}: {getattr(error, 'argname', error)}"
@@ -82,7 +81,10 @@ class Grader:
             reason = printable(f"{summary}\n{reasons}".strip())
             set_data(report, ReportData(Verdict.COULD_NOT_GRADE, reason))
         elif error is not None and not raised and report.failed:
-            if is_ours:
+            if was_heard and not errors.users_line(error):  # pytest would offer the hidden frames
+                report.longrepr = printable(str(error))
+                set_data(report, ReportData(Verdict.FAIL, report.longrepr))
+            elif was_heard or may_hold_ours or self._run.was_asked_for:
                 set_data(report, ReportData(Verdict.FAIL))
             if reasons:
                 report.sections.append(("Also could-not-grade", printable(reasons)))

@@ -127,6 +127,8 @@ class SessionPlugin:
             descriptors.reserve()
             self.start_grading()  # for each reason that is written must be redacted
             self._follows_each_test = run.keeper is not None
+        elif run.settings.runs_controls:
+            self.start_grading()
 
     def pytest_report_header(self) -> str | None:
         is_idle = self._run.settings.are_for_the_guard and not self._run.is_guarded

@@ -83,8 +83,7 @@ class RunState:
     @property
     def was_asked_for(self) -> bool:
         """By the guard or an option. Otherwise we change no result but those of our own checks."""
-        runs_controls = self.settings.controls or self.settings.gate is not None
-        return self.is_guarded or runs_controls or self.files.json is not None
+        return self.is_guarded or self.settings.runs_controls or self.files.json is not None
 
     def add(self, data: object) -> None:
         """An entry for the result, or a feature's own note. It reaches xdist's controller too."""

@@ -43,6 +43,10 @@ class Settings(NamedTuple):
     sandbox: bool
 
     @property
+    def runs_controls(self) -> bool:
+        return self.controls or self.gate is not None
+
+    @property
     def are_for_the_guard(self) -> bool:
         """Whether any is set that does nothing while the guard is off."""
         listed = self.known_leaks or self.may_outlive
