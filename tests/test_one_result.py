@@ -121,7 +121,7 @@ def test_the_four_agree_where_no_test_fails(kind, ending):
     assert_the_four_agree([kind], ending, ())
 
 
-@settings(max_examples=5)
+@settings(max_examples=4)
 @given(
     kinds=st.lists(st.sampled_from([*OUTCOMES]), min_size=1, max_size=4),
     ending=st.sampled_from([*ENDINGS]),

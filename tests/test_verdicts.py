@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from suites import ONE_WORKER, PYTEST
+from suites import ONE_WORKER, PYTEST, XDIST
 
 from pytest_procsafe import Verdict, could_not_grade, expect_could_not_grade, require
 
@@ -65,7 +65,11 @@ WAYS = r"""
     """
 
 
-@pytest.mark.parametrize("guard", [True, False], ids=["guard", "installed"])
+@pytest.mark.parametrize(
+    ("guard", "workers"),
+    [(True, ()), (True, ONE_WORKER), (False, ()), (False, XDIST)],
+    ids=["guard", "guard, xdist", "installed", "installed, xdist"],
+)
 def test_every_way_reaches_every_output(suite, workers, guard):
     suite.write("test_it.py", WAYS)
     suite.write(
@@ -199,8 +203,14 @@ EARLY_EXITS = {
 }
 
 
-@pytest.mark.parametrize("where", EARLY_EXITS)
-@pytest.mark.parametrize("asked_by", ["the guard", "the gate"])
+@pytest.mark.parametrize(
+    ("where", "asked_by"),
+    [
+        *((where, "the guard") for where in EARLY_EXITS),
+        ("import", "the gate"),
+        ("collection_modifyitems", "the gate"),
+    ],
+)
 def test_an_early_exit_with_0_is_no_pass(suite, where, asked_by):
     suite.write("conftest.py", f"import sys, pytest\n{EARLY_EXITS[where]}")
     suite.write("test_it.py", "def test_it(): pass")

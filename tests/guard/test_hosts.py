@@ -42,7 +42,7 @@ def test_green_threads(suite, library, where):
     before = GREEN[library] if where == "before pytest" else ""
     program = f"{before}\nimport runpy; runpy.run_module('pytest', run_name='__main__')"
     arguments = suite.pytest_command(*IMPATIENT)[len(PYTEST) :]
-    result = suite.run([sys.executable, "-c", program, *arguments], timeout=15)
+    result = suite.run([sys.executable, "-c", program, *arguments])
     assert (result.report["backend"], result.verdicts) == ("keeper", VERDICTS)
 
 

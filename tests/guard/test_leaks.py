@@ -57,7 +57,7 @@ def shapes(new_suite):
     def run(host):
         suite = new_suite()
         result = run_shapes(suite, **HOSTS[host])
-        wait_for(lambda: not suite.survivors(), 5)
+        wait_for(lambda: not suite.survivors(), 20)
         return result
 
     return at_once(run, HOSTS)

@@ -6,11 +6,12 @@ import pytest
 from suites import IMPATIENT, file_of
 
 SERVER = """
-    import subprocess, plant
+    import subprocess, plant, psutil
 
     def test_restart():
         server = plant.child(["python", "server.py", "--token=abc"], stdout=subprocess.PIPE)
         print(server.stdout.readline().decode(), file=open("port", "w"))
+        while {each.status() for each in psutil.Process().children(True)} != {"sleeping"}: pass
     """
 
 

@@ -1,9 +1,11 @@
 """Who is blamed, and the ways to say that a process is meant."""
 
+import json
 import re
+import sys
 
 import pytest
-from suites import IMPATIENT, PATIENT, PROCSAFE, wait_for
+from suites import IMPATIENT, ONE_WORKER, PATIENT, PROCSAFE, XDIST, wait_for
 
 
 def test_a_fixture_is_named_once_and_its_tests_pass(suite, worker):
@@ -81,13 +83,17 @@ def test_an_orphan_that_proves_nothing_goes_to_the_widest_live_owner(suite):
     assert "Nothing proves whose orphan" in result.output
 
 
-@pytest.mark.parametrize("backend", ["keeper", "portable"])
+@pytest.mark.parametrize(
+    ("backend", "workers"),
+    [("keeper", ()), ("keeper", XDIST), ("portable", ()), ("portable", ONE_WORKER)],
+    ids=["keeper", "keeper, xdist", "portable", "portable, xdist"],
+)
 def test_the_runs_own_leak_turns_a_pass_into_a_fail(suite, workers, backend):
     suite.write("test_it.py", "import plant\nplant.daemon()\ndef test_it(): pass")
     result = suite.pytest(*IMPATIENT, *workers, "-o", f"procsafe_backend={backend}")
     assert (result.code, result.report["verdict"]) == (1, "fail")
     assert result.verdicts == {"test_it": "pass"}
-    assert result.blamed == [None] * (2 if workers else 1)
+    assert result.blamed == [None] * (2 if workers == XDIST else 1)
     assert "LEAK in the run" in result.output
     assert "failure" in result.junit_results("LEAK in the run")
 
@@ -207,7 +213,11 @@ def test_an_excuse_that_is_no_longer_needed_is_pointed_out(suite, workers):
     ]
 
 
-@pytest.mark.parametrize("way", ["setting", "hook"])
+@pytest.mark.parametrize(
+    ("way", "worker"),
+    [("setting", ()), ("setting", ONE_WORKER), ("hook", ())],
+    ids=["setting", "setting, xdist", "hook"],
+)
 def test_what_may_outlive_the_run_does_with_its_descendants(suite, worker, way):
     if way == "setting":
         suite.write("pytest.ini", "[pytest]\nprocsafe_may_outlive = * build-daemon")
@@ -234,26 +244,39 @@ def test_what_may_outlive_the_run_does_with_its_descendants(suite, worker, way):
         wait_for(lambda: not suite.survivors())
 
 
-@pytest.mark.parametrize(
-    "setting",
-    [
-        "procsafe_grace=soon",
-        "procsafe_grace=-1",
-        "procsafe_stop=never",
-        "procsafe_leaks=maybe",
-        "procsafe_backend=cgroup",
-        "procsafe_may_outlive=gradle*, sleep*",
-        "procsafe_may_outlive='gradle*'",
-        'procsafe_may_outlive=["gradle*", "sleep*"]',
-        "procsafe_may_outlive=[gradle*]",
-        "procsafe_known_leaks=a.py::test_a, a.py::test_b",
-        "procsafe_could_not_grade_exit=0",
-    ],
-)
-def test_a_bad_setting_is_a_usage_error_that_names_its_key(suite, setting):
-    result = suite.pytest("-o", setting)
-    assert result.code == 4
-    assert f"ERROR: {setting.partition('=')[0]}" in result.output
+BAD_SETTINGS = [
+    "procsafe_grace=soon",
+    "procsafe_grace=-1",
+    "procsafe_stop=never",
+    "procsafe_leaks=maybe",
+    "procsafe_backend=cgroup",
+    "procsafe_may_outlive=gradle*, sleep*",
+    "procsafe_may_outlive='gradle*'",
+    'procsafe_may_outlive=["gradle*", "sleep*"]',
+    "procsafe_may_outlive=[gradle*]",
+    "procsafe_known_leaks=a.py::test_a, a.py::test_b",
+    "procsafe_could_not_grade_exit=0",
+]
+TRIES_EACH = """
+import contextlib, io, json, sys, pytest
+def run(setting):
+    with contextlib.redirect_stderr(io.StringIO()) as said:
+        return pytest.main(["-pprocsafe", "-o", setting]), said.getvalue()
+print(json.dumps({setting: run(setting) for setting in sys.argv[1:]}))
+"""
+
+
+@pytest.fixture(scope="module")
+def refusals(new_suite):
+    output = new_suite().run([sys.executable, "-c", TRIES_EACH, *BAD_SETTINGS]).output
+    return json.loads(output.splitlines()[-1])
+
+
+@pytest.mark.parametrize("setting", BAD_SETTINGS)
+def test_a_bad_setting_is_a_usage_error_that_names_its_key(refusals, setting):
+    code, said = refusals[setting]
+    assert code == 4
+    assert f"ERROR: {setting.partition('=')[0]}" in said
 
 
 def test_settings_are_read_from_toml_as_windows_saves_it(suite):

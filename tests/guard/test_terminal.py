@@ -47,11 +47,11 @@ def test_ctrl_c_interrupts_once(suite, command):
 
 
 ASKS = """
-    import os
+    import os, sys
 
     def test_it():
         print(f"pid {os.getpid()} asks")
-        assert input() == "yes"
+        assert sys.stdin.readline().strip() == "yes"  # input() may handle Ctrl-Z itself
     """
 
 

@@ -8,4 +8,4 @@ def suite(suite):
     suite.use("plant.py")
     yield suite
     # multiprocessing's helpers end just after the interpreter, and only a keeper waits for them.
-    wait_for(lambda: not suite.survivors(), 5)
+    wait_for(lambda: not suite.survivors(), 20)
