@@ -36,7 +36,9 @@ class Search:
         if self.is_over:
             return
         self._window += data
-        lines = self._window if self._asks_for_cr else self._window.replace(b"\r\n", b"\n")
+        lines = self._window
+        if not self._asks_for_cr and b"\r" in lines:  # far quicker than a replace that finds none
+            lines = lines.replace(b"\r\n", b"\n")
         # Escaped, so that each byte can be counted again. Half a character waits for its rest.
         text = self._before + codecs.utf_8_decode(lines, "surrogateescape", False)[0]
         if match := self.regex.search(text, len(self._before)):
