@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from benchmarks.measure import best, heading, project, row, run_pytest
+from benchmarks.measure import best, heading, ms, project, row, run_pytest, table
 
 GUARD = ["-p", "procsafe"]
 MODES = ["--procsafe-contain", "--procsafe-contain=network"]
@@ -35,18 +35,33 @@ def test_it(request):
     manager.register(request.config.pluginmanager.get_plugin("procsafe-containment"))
     print("seconds", min(timeit.repeat(one_test, number=200, repeat=50)) / 200 - without, "")
 """
+LITTERS = """
+import os, tempfile
+
+def test_it():
+    for _ in range({count}):
+        os.close(tempfile.mkstemp()[0])
+"""
+
+
+def litter(count):
+    with project({"test_it.py": LITTERS.format(count=count), "tmp/empty": ""}) as path:
+        guarded = partial(run_pytest, path, *GUARD, env={"TMPDIR": str(path / "tmp")})
+        times = best({"guarded": guarded, "contained": partial(run_pytest, path, *GUARD, MODES[0])})
+    return {"a run that lists and removes them": ms(times["contained"] - times["guarded"])}
 
 
 def main():
     heading("Containment, beyond the guard")
     with project({"test_it.py": "def test_it(): pass"}) as path:
         runs = {mode: partial(run_pytest, path, *GUARD, *mode.split()) for mode in ["", *MODES]}
-        times = best(runs, 15)
+        times = best(runs, 10)
     for mode in MODES:
         row(f"a run, {mode}", f"{(times[mode] - times['']) * 1000:.0f} ms")
     with project({"test_it.py": TIME_THE_HOOK}) as path:
         words = run_pytest(path, *GUARD, MODES[0], "-s").split()
     row("a test that leaves nothing", f"{float(words[words.index('seconds') + 1]) * 1000:.3f} ms")
+    table("files of litter", (100, 1_000), litter)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from pathlib import Path
 from pytest_procsafe import owned_scratch
 
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
+PROCSAFE = [sys.executable, "-m", "pytest_procsafe"]
 
 # With cached bytecode, as users run, and with no plugin but those that a benchmark names.
 ENVIRONMENT = {
@@ -23,6 +24,13 @@ ENVIRONMENT = {
 _CROWD = (
     'for i in $(seq "$1"); do sleep 3600 & done; echo ready; read _; trap "" TERM; kill 0; wait'
 )
+
+_KEEPS_ROWS = """
+def pytest_runtest_logreport(report):
+    if report.when == "call":
+        with open("rows", "a") as rows:
+            rows.write(report.capstdout)
+"""
 
 
 @contextmanager
@@ -43,6 +51,22 @@ def run_pytest(path: Path, *args, env=None, expect=0):
     if expect is not None and result.returncode != expect:
         raise SystemExit(f"pytest exited {result.returncode}:\n{result.stdout}{result.stderr}")
     return result.stdout
+
+
+def in_pytest(file):
+    """Runs the file's `time_` functions as tests under the guard, and shows what they print."""
+    with project({"keeps_rows.py": _KEEPS_ROWS}) as path:
+        options = ["-c", "pytest.ini", "-o", "python_functions=time_", "--assert=plain"]
+        run_pytest(path, "-p", "procsafe", "-p", "keeps_rows", *options, os.path.abspath(file))
+        print((path / "rows").read_text(), end="", flush=True)
+
+
+def plant_files(top, count):
+    """Empty ones, a hundred in each directory."""
+    for number in range(count):
+        if number % 100 == 0:
+            os.makedirs(directory := f"{top}/{number // 10_000}/{number // 100}")
+        os.close(os.open(f"{directory}/{number}.txt", os.O_CREAT))
 
 
 @contextmanager
@@ -79,6 +103,18 @@ def heading(text):
 
 def row(label, figure):
     print(f"  {label:66}  {figure}", flush=True)
+
+
+def table(unit, sizes, figures):
+    """A column for each size. `figures(size)` gives a text for each row's label."""
+    columns = [figures(size) for size in sizes]
+    row(f"[{unit}]", "".join(f"{size:>12,}" for size in sizes))
+    for label in columns[0]:
+        row(label, "".join(f"{column[label]:>12}" for column in columns))
+
+
+def timings(times):
+    return {label: ms(time) for label, time in times.items()}
 
 
 def ms(time_in_seconds):

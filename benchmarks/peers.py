@@ -4,8 +4,7 @@ import subprocess
 from pathlib import Path
 
 from benchmarks.guard import PSUTIL_FIXTURE
-from benchmarks.measure import ENVIRONMENT, PYTEST, heading, project, row, run_pytest
-from benchmarks.procs import PROCSAFE
+from benchmarks.measure import ENVIRONMENT, PROCSAFE, PYTEST, heading, project, row, run_pytest
 
 PLANTED = Path(__file__).parent.parent / "tests" / "planted"
 TOOLS = {

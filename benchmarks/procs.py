@@ -1,4 +1,4 @@
-"""`Procs` and the `procsafe` command, beside subprocess, mirakuru and pytest-xprocess."""
+"""Starting, reading and stopping with `Procs`, beside subprocess, mirakuru and pytest-xprocess."""
 
 import json
 import resource
@@ -7,7 +7,7 @@ import statistics
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import chdir
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,20 +16,33 @@ import mirakuru
 from py.path import local as LocalPath
 from xprocess import ProcessStarter, XProcess
 
-from benchmarks.measure import ENVIRONMENT, best, crowd, heading, ms, project, row, run_pytest
+from benchmarks.measure import (
+    ENVIRONMENT,
+    PROCSAFE,
+    best,
+    crowd,
+    heading,
+    ms,
+    row,
+    table,
+    timings,
+)
 from pytest_procsafe import Procs, owned_scratch
 
-PROCSAFE = [sys.executable, "-m", "pytest_procsafe"]
 SERVER = """
 import socket, sys
 listener = socket.create_server(("127.0.0.1", int(sys.argv[1])))
+open("flag", "w").close()
 print("listening", flush=True)
 while True:
-    listener.accept()[0].close()
+    with listener.accept()[0] as client:
+        if client.recv(4096):
+            client.sendall(b"HTTP/1.0 200 OK\\r\\n\\r\\n")
 """
 
 
 def server():
+    Path("flag").unlink(missing_ok=True)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     return [sys.executable, "-ISc", SERVER, str(port)], port
@@ -41,15 +54,19 @@ def by_hand():
         process.terminate()
 
 
-def procs_by_port():
-    argv, port = server()
-    with Procs() as procs:
-        procs.spawn(argv, ready_port=port)
+SIGNS = {
+    "ready_output": {"ready_output": "listening"},
+    "ready_output, on a terminal": {"ready_output": "listening", "tty": True},
+    "ready_port": {"ready_port": 0},
+    "ready_url": {"ready_url": "http://127.0.0.1:{port}/"},
+    "ready_path": {"ready_path": "flag"},
+    "ready": {"ready": Path("flag").exists},
+}
 
 
-def procs_by_output():
+def with_procs(launcher=(), **options):
     with Procs() as procs:
-        procs.spawn(server()[0], ready_output="listening")
+        procs.spawn([*launcher, *server()[0]], **options)
 
 
 def with_mirakuru():
@@ -84,28 +101,26 @@ def times():
             "procs": partial(procs.run, ["true"]),
         }
         took = best(commands, rounds=200)
-    servers = [by_hand, procs_by_port, procs_by_output, with_mirakuru, with_xprocess]
-    return took | best({each.__name__: each for each in servers}, rounds=6)
+    ours = {name: partial(with_procs, **options) for name, options in SIGNS.items()}
+    launcher = ["sh", "-c", '"$@" &', "sh"]
+    ours["ready_port, daemonizes"] = partial(with_procs, launcher, ready_port=0, daemonizes=True)
+    peers = {"peer: mirakuru": with_mirakuru, "peer: pytest-xprocess": with_xprocess}
+    with owned_scratch() as directory, chdir(directory), Procs() as procs:
+        ours["child.restart()"] = procs.spawn(server()[0], ready_output="listening").restart
+        return took | best({"by hand": by_hand, **ours}, rounds=15) | best(peers, rounds=4)
 
 
-def compare(setting, prefix):
+def compare(prefix, others):
     command = [*prefix, sys.executable, "-m", "benchmarks.procs", "--times"]
-    output = subprocess.check_output(command, cwd=Path(__file__).parent.parent, env=ENVIRONMENT)
+    with crowd(others):
+        output = subprocess.check_output(command, cwd=Path(__file__).parent.parent, env=ENVIRONMENT)
     took = json.loads(output.splitlines()[-1])
-    heading(f"Procs, {setting}")
-    ratio = took["procs"] / took["subprocess"]
-    row('procs.run(["true"])', f"{ms(took['procs'])}, {ratio:.2f} times subprocess.run")
-    extra = {
-        name: took[name] - took["by_hand"] for name in took if name.startswith(("procs_", "with_"))
+    ratio, own = took.pop("procs") / took.pop("subprocess"), took.pop("by hand")
+    return {
+        'procs.run(["true"]), against subprocess.run': f"{ratio:.2f} times",
+        "start and stop a server, by hand": ms(own),
+        **{f"  beyond that: {name}": ms(seconds - own) for name, seconds in took.items()},
     }
-    for name, seconds in extra.items():
-        label = f"start and stop a server, beyond its own {ms(took['by_hand'])}: {name}"
-        row(label.replace("_", " "), ms(seconds))
-    ours, theirs = (
-        max(extra["procs_by_port"], extra["procs_by_output"], 1e-4),
-        min(extra["with_mirakuru"], extra["with_xprocess"]),
-    )
-    row("the quicker peer, against our slower way", f"{theirs / ours:.0f} times")
 
 
 # Each prints the time just before its event. The clock is the same for all processes.
@@ -168,14 +183,16 @@ def delays():
             procs.spawn, [sys.executable, "-ISc", ANSWERS], stdin=True, ready_output="up"
         )
         show("ready_port, after 20 ms", [delay_of_port(procs, 0.02) for _ in range(30)])
-        show("ready_port, after 1 s", [delay_of_port(procs, 1) for _ in range(5)])
+        show("ready_port, after 1 s", [delay_of_port(procs, 1) for _ in range(3)])
         show("assert_stops", [delay_of_stop(answering()) for _ in range(30)])
         child = answering()
         show("assert_output", [delay_of_output(child) for _ in range(50)])
-        before, began = peak_memory(), time.monotonic()
-        delay_of_output(child, megabytes=1000)
-        took, grown = time.monotonic() - began, peak_memory() - before
-        row("assert_output searches 1 GB", f"{ms(took)}, and {grown:.0f} MB more memory")
+        for megabytes in (100, 1000):
+            before, began = peak_memory(), time.monotonic()
+            delay_of_output(child, megabytes)
+            took, grown = time.monotonic() - began, peak_memory() - before
+            label = f"assert_output searches {megabytes:,} MB"
+            row(label, f"{ms(took)}, and {grown:.0f} MB more memory")
         show("assert_output, after that", [delay_of_output(child) for _ in range(50)])
         show("assert_stops, after that", [delay_of_stop(child)])
 
@@ -188,77 +205,61 @@ def many_children():
     heading("Procs: our CPU time to start and stop many children at once")
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 4096), hard))  # two for each child
-    for count in (150, 600):
+
+    def start_and_stop(count):
         began = time.process_time()
         with Procs() as procs:
             for _ in range(count):
                 procs.spawn(["sleep", "600"])
-        row(f"{count} children", ms(time.process_time() - began))
+        return time.process_time() - began
+
+    counts = {count: partial(start_and_stop, count) for count in (60, 150, 600)}
+    for count, seconds in best(counts, 3, measure=lambda work: work()).items():
+        row(f"{count} children", ms(seconds))
 
 
-def ports():
-    heading("Procs.free_port(): two runs at once, of eight workers that take 1,000 ports each")
-    test = """
-        import os, pathlib, time
+def ports(count):
+    def take():
+        with Procs() as procs:
+            assert len({procs.free_port() for _ in range(count)}) == count
 
-        def test_it(procs):
-            began = time.process_time()
-            ports = [procs.free_port() for _ in range(1000)]
-            taken = f"{time.process_time() - began} {' '.join(map(str, ports))}"
-            pathlib.Path(f"{os.getpid()}.ports").write_text(taken)
-            while len([*pathlib.Path().glob("*.ports")]) < 16:
-                time.sleep(0.1)
-        """
-    options = ["-p", "pytest_procsafe", "-p", "xdist", "-n8", "--dist=each"]
-    with project({"test_it.py": test}) as path, ThreadPoolExecutor() as runs:
-        list(runs.map(lambda _: run_pytest(path, *options), range(2)))
-        records = [each.read_text().split() for each in path.glob("*.ports")]
-    taken = [port for record in records for port in record[1:]]
-    row(f"collisions among {len(taken):,} ports", len(taken) - len(set(taken)))
-    row("CPU time for one", ms(sum(float(record[0]) for record in records) / len(taken)))
+    def by_binding():
+        for _ in range(count):
+            socket.create_server(("127.0.0.1", 0)).close()
+
+    return timings(best({"free_port()": take, "peer: bind(0), which reserves nothing": by_binding}))
 
 
-def output_sizes():
-    heading("Procs: reading output")
+def passing_data(megabytes):
+    data, writes = bytes(megabytes * 2**20), ["head", "-c", f"{megabytes}M", "/dev/zero"]
+
+    def send():
+        child = procs.spawn(["wc", "-c"], stdin=True)
+        child.send(data)
+        child.close_stdin()
+        child.wait()
+
+    run = partial(subprocess.run, capture_output=True)
     with Procs() as procs:
-        for megabytes in (50, 500):
-            argv = ["head", "-c", f"{megabytes}M", "/dev/zero"]
-            took = best(
-                {
-                    "procs": partial(procs.run, argv),
-                    "subprocess": partial(subprocess.run, argv, capture_output=True),
-                },
-                rounds=3,
-            )
-            row(f"{megabytes} MB", f"{ms(took['procs'])}, subprocess.run {ms(took['subprocess'])}")
-
-
-def commands():
-    heading("The procsafe command")
-    run = partial(subprocess.run, env=ENVIRONMENT, capture_output=True, check=True)
-    took = best(
-        {
-            "python -c pass": partial(run, [sys.executable, "-c", "pass"]),
-            "procsafe run true": partial(run, [*PROCSAFE, "run", "true"]),
-            "procsafe run --scratch true": partial(run, [*PROCSAFE, "run", "--scratch", "true"]),
-            "procsafe doctor": partial(run, [*PROCSAFE, "doctor"]),
+        contenders = {
+            "procs.run reads them": partial(procs.run, writes),
+            "peer: subprocess.run reads them": partial(run, writes),
+            "procs.run(input=...)": partial(procs.run, ["wc", "-l"], input=data),
+            "child.send()": send,
+            "peer: subprocess.run(input=...)": partial(run, ["wc", "-l"], input=data),
         }
-    )
-    for label, seconds in took.items():
-        row(label, ms(seconds))
+        return timings(best(contenders, rounds=3))
 
 
 def main():
     delays()  # first, while this process's peak memory is low
-    for size in (0, 1000):
-        with crowd(size):
-            others = f"{size:,} other processes"
-            compare(f"under a keeper, {others}", [*PROCSAFE, "run"])
-            compare(f"without a keeper, {others}", [])
+    for setting, prefix in (("under a keeper", [*PROCSAFE, "run"]), ("without a keeper", [])):
+        heading(f"Procs, {setting}")
+        table("other processes on the host", (100, 1000), partial(compare, prefix))
     many_children()
-    ports()
-    output_sizes()
-    commands()
+    heading("Procs: ports, input and output")
+    table("ports", (100, 1000), ports)
+    table("MB", (20, 200), passing_data)
 
 
 if __name__ == "__main__":

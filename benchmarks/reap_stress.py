@@ -10,8 +10,6 @@ import traceback
 from pathlib import Path
 from unittest import mock
 
-import filelock  # noqa: F401  (once here, rather than in each short-lived reaper)
-
 from benchmarks.measure import heading, row
 from pytest_procsafe import owned_scratch
 from pytest_procsafe._files import reaper

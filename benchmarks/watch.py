@@ -1,31 +1,32 @@
 """How long `watch_files` takes to record a big tree, and to compare it."""
 
-import os
+import subprocess
 from functools import partial
 
-from benchmarks.measure import best, heading, ms, project, row
-from pytest_procsafe._watch.watch import Watch
-
-FILES_IN_A_DIRECTORY = 100
+from benchmarks.measure import best, heading, in_pytest, plant_files, project, table, timings
 
 
-def plant(top, count):
-    for number in range(count // FILES_IN_A_DIRECTORY):
-        directory = f"{top}/{number // 100}/{number}"
-        os.makedirs(directory)
-        for name in range(FILES_IN_A_DIRECTORY):
-            os.close(os.open(f"{directory}/{name}.txt", os.O_CREAT))
+def time_watching(watch_files):
+    def watching(count):
+        with project({}) as path:
+            plant_files(path, count)
+            start = partial(watch_files, path)
+            watch = start()
+            find = ["find", path, "-printf", r"%p %i %s %m %U %G %T@ %C@\n"]
+            contenders = {
+                "watch_files()": start,
+                "changes()": watch.changes,
+                "assert_unchanged(ignore=...)": partial(watch.assert_unchanged, ["*.pyc"]),
+                "peer: one listing by find": partial(subprocess.check_output, find),
+            }
+            return timings(best(contenders, 3))
+
+    table("files", (10_000, 100_000), watching)
 
 
 def main():
     heading("watch_files")
-    for count in (100_000, 1_000_000):
-        with project({}) as path:
-            plant(path, count)
-            start = partial(Watch, [path], budget=2 * count)
-            times = best({"first snapshot": start, "assert_unchanged": start().assert_unchanged}, 3)
-        for name, time in times.items():
-            row(f"{name}, {count:,} files", ms(time))
+    in_pytest(__file__)
 
 
 if __name__ == "__main__":
