@@ -106,6 +106,7 @@ def test_a_signal(suite, way, send, name):
         result = suite.finish(process)
     assert (result.code, result.report["verdict"]) == (CODES[name], "could-not-grade")
     assert "2 processes still ran when test_it.py::test_hangs was cut short" in result.output
+    assert ("KeyboardInterrupt" in result.output) == (name == "SIGINT")
     wait_for(lambda: not suite.survivors())  # after KILL, the keeper is the last to go
 
 
