@@ -1,12 +1,10 @@
 """Tells of the run's leaks: in the terminal, and to `--lf`."""
 
 import copy
-import json
 
 import pytest
 
 from pytest_procsafe._core.redact import escape
-from pytest_procsafe._core.test_ids import parse_id
 from pytest_procsafe._guard import known_leaks
 from pytest_procsafe._report import leak_text
 from pytest_procsafe._report.leak import Leak, LeakStatus
@@ -29,7 +27,9 @@ class LeakSummary:
         unexpected = [leak for leak in self._leaks if leak.status is not LeakStatus.KNOWN]
         if unexpected:
             self._write_leaks(terminal, unexpected)
-        if paragraphs := [text for text in (*self._lists(), self._setting_to_paste()) if text]:
+        report = self._run.report
+        setting = leak_text.setting_to_paste(self._leaks, report.known_leaks, report.config_file)
+        if paragraphs := [text for text in (*self._lists(), setting) if text]:
             terminal.write_sep("=", "procsafe", yellow=True)
             terminal.write_line("\n\n".join(paragraphs) + "\n")
 
@@ -66,24 +66,6 @@ class LeakSummary:
             "Zombies (exited, but never waited for):": zombies,
         }
         return ["\n  ".join([title, *lines]) for title, lines in lists.items() if lines]
-
-    def _setting_to_paste(self) -> str:
-        names = {
-            leak.fixture or parse_id(leak.test or "").without_group
-            for leak in self._leaks
-            if leak.status is LeakStatus.WARN
-        } - {""}
-        if not names:
-            return ""
-        entries = sorted(names | self._run.settings.known_leaks)
-        file = self._run.config.inipath
-        if file and file.suffix == ".toml":
-            quoted = "".join(f"    {json.dumps(each, ensure_ascii=False)},\n" for each in entries)
-            setting = f"procsafe_known_leaks = [\n{quoted}]"
-        else:
-            setting = "\n    ".join(["procsafe_known_leaks =", *entries])
-        where = file.name if file else "pytest.ini, under [pytest]"
-        return escape(f"To fail only on new leaks, put this in {where}:\n\n{setting}", keep="\n")
 
 
 def _without_message(report: Report) -> Report:

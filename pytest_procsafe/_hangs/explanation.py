@@ -164,8 +164,7 @@ class Hang:
         if pid in self._names:
             return self._names[pid]
         if known := self._processes.get(pid):
-            command = textwrap.shorten(known.command, 60, placeholder=" ...")
-            what = "pytest's fork" if known.fork else f"`{command}`"
+            what = "pytest's fork" if known.fork else f"`{leak_text.shorten(known.command)}`"
             return f"{what} (pid {pid}{', an orphan' if known.orphan else ''})"
         stranger = tree.look(pid)  # whose arguments are none of our business
         return printable(f"`{stranger.name}` (pid {pid})") if stranger else f"pid {pid}"

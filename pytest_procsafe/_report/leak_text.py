@@ -1,5 +1,7 @@
 """The text that tells of a leak."""
 
+import json
+import re
 import signal
 import textwrap
 from collections import Counter
@@ -13,6 +15,7 @@ from pytest_procsafe._report.leak import SHOWN, Cause, Description, Leak, LeakSt
 DEFAULT_WIDTH = 100
 _PROSE_WIDTH = 80
 _COMMAND_LINES = 3
+_BRIEF_COMMAND = 60
 
 
 def _fix(leak: Leak) -> str:
@@ -81,7 +84,33 @@ def headline(leak: Leak) -> str:
 
 
 def in_brief(leak: Leak) -> str:
-    return f"{owner(leak)}: {count(leak.processes)}, {leak.processes[0].command[:60]}"
+    return f"{owner(leak)}: {count(leak.processes)}, {shorten(leak.processes[0].command)}"
+
+
+def shorten(command: str) -> str:
+    """The directories go first: they would leave no room for what tells two programs apart."""
+    if len(command) > _BRIEF_COMMAND:
+        command = re.sub(r"(?<!\S)/\S*/(?=\S)", "", command)
+    return command if len(command) <= _BRIEF_COMMAND else f"{command[: _BRIEF_COMMAND - 4]} ..."
+
+
+def setting_to_paste(leaks: list[Leak], listed: frozenset[str], file: str | None) -> str:
+    """For the configuration in `file`, which has `listed` so far. Empty if none is to be added."""
+    names = {
+        leak.fixture or parse_id(leak.test or "").without_group
+        for leak in leaks
+        if leak.status is LeakStatus.WARN
+    } - {""}
+    if not names:
+        return ""
+    entries = sorted(names | listed)
+    if file and file.endswith(".toml"):
+        quoted = "".join(f"    {json.dumps(each, ensure_ascii=False)},\n" for each in entries)
+        setting = f"procsafe_known_leaks = [\n{quoted}]"
+    else:
+        setting = "\n    ".join(["procsafe_known_leaks =", *entries])
+    where = file or "pytest.ini, under [pytest]"
+    return escape(f"To fail only on new leaks, put this in {where}:\n\n{setting}", keep="\n")
 
 
 def render(leak: Leak, terminal_width: int | None = None) -> str:
@@ -95,10 +124,6 @@ def render(leak: Leak, terminal_width: int | None = None) -> str:
         advice = f"{they} will be stopped when the run ends."
     if leak.status is not LeakStatus.CUT_SHORT:
         advice += " " + _fix(leak).format(them=them, they_are=they_are)
-    if leak.status is LeakStatus.WARN and leak.cause is not Cause.FORGOTTEN:
-        # The list that the summary offers for pasting was printed before this was known.
-        name = escape(leak.fixture or leak.test or "")
-        advice += f" To let it pass, add {name} to procsafe_known_leaks."
     first = headline(leak)  # whole in files, where it is read as the summary
     if terminal_width:
         first = textwrap.fill(first, width, break_long_words=False, break_on_hyphens=False)
@@ -117,7 +142,7 @@ def render(leak: Leak, terminal_width: int | None = None) -> str:
 def suspects(groups: list[tuple[str, list[Description]]]) -> str:
     """`groups` has who forgot them, and the processes. Empty if there are none."""
     lines = [
-        f"  {each.pid}  {each.command[:80]}  ({_whereabouts(each)}left by {who})"
+        f"  {each.pid}  {shorten(each.command)}  ({_whereabouts(each)}left by {who})"
         for who, processes in groups
         for each in processes
     ]

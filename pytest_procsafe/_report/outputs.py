@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pytest_procsafe._core.redact import escape
 from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._report import junit, leak_text
-from pytest_procsafe._report.leak import SHOWN, Leak
+from pytest_procsafe._report.leak import SHOWN, Leak, LeakStatus
 from pytest_procsafe._report.run_report import (
     THE_RUN,
     Entry,
@@ -23,7 +23,7 @@ JSON_FORMAT = 1
 
 
 def publish(report: RunReport, files: ReportFiles | None, untold: list[Entry]) -> None:
-    _announce(untold, report.verdict)
+    _announce(untold, report)
     if files is None:
         return
     if files.junit and (report.findings or not files.has_junit):
@@ -44,7 +44,7 @@ def failure_noted_in(report: RunReport, path: str) -> Iterator[None]:
         say(f"procsafe: {finding.verdict}: {finding.text}")
 
 
-def _announce(untold: list[Entry], verdict: Verdict) -> None:
+def _announce(untold: list[Entry], report: RunReport) -> None:
     width = shutil.get_terminal_size().columns
     paragraphs = [
         f"procsafe: {each.verdict}: {each.text}" for each in untold if isinstance(each, Finding)
@@ -54,6 +54,10 @@ def _announce(untold: list[Entry], verdict: Verdict) -> None:
         for leak in untold
         if isinstance(leak, Leak)
     ]
+    if any(isinstance(each, Leak) and each.status is LeakStatus.WARN for each in untold):
+        # Again, since the list in pytest's summary lacks these.
+        setting = leak_text.setting_to_paste(report.leaks, report.known_leaks, report.config_file)
+        paragraphs += [f"\n{setting}"] if setting else []
     failed = {
         each.test: 0
         for each in untold
@@ -65,7 +69,7 @@ def _announce(untold: list[Entry], verdict: Verdict) -> None:
             "\n  ".join(["\nThese tests had failed:", *map(escape, [*failed][:SHOWN]), *more])
         )
     if paragraphs:
-        say("\n".join(["", *paragraphs, f"\nprocsafe: the verdict is {verdict}"]))
+        say("\n".join(["", *paragraphs, f"\nprocsafe: the verdict is {report.verdict}"]))
 
 
 def say(text: str) -> None:

@@ -66,6 +66,9 @@ class RunReport:
     def __init__(self, could_not_grade_exit: int = Verdict.COULD_NOT_GRADE.exit_code) -> None:
         self.could_not_grade_exit = could_not_grade_exit
         self.backend: str | None = None
+        # For the setting that would excuse the leaks.
+        self.known_leaks: frozenset[str] = frozenset()
+        self.config_file: str | None = None
         self.tests: dict[str, GradedTest] = {}
         self.leaks: list[Leak] = []
         self.shared: list[Leak] = []

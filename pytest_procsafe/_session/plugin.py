@@ -131,12 +131,13 @@ class SessionPlugin:
             self.start_grading()
 
     def pytest_report_header(self) -> str | None:
-        is_idle = self._run.settings.are_for_the_guard and not self._run.is_guarded
-        return (
-            "procsafe: the guard is off, so its settings do nothing: give `-p procsafe`"
-            if is_idle
-            else None
-        )
+        if self._run.is_guarded:
+            return None
+        if self._run.settings.are_for_the_guard:
+            return "procsafe: the guard is off, so its settings do nothing: give `-p procsafe`"
+        if "pytest_procsafe" in self.config.option.plugins:
+            return "procsafe: to find leaks, give `-p procsafe` in place of `-p pytest_procsafe`"
+        return None
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_setupnodes(self) -> None:

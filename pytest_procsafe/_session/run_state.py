@@ -53,6 +53,8 @@ class RunState:
         self.find_files(options)  # first, for a bad setting ends the run
         self.settings = settings.read(config, options)
         self.report = RunReport(self.settings.could_not_grade_exit)
+        self.report.known_leaks = self.settings.known_leaks
+        self.report.config_file = config.inipath.name if config.inipath else None
         self.is_guarded = False
         self.is_trial = False
         self.interruption: BaseException | None = None  # Ctrl-C, or pytest.exit()

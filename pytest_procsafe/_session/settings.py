@@ -56,7 +56,8 @@ class Settings(NamedTuple):
 
 
 def declare(parser: pytest.Parser) -> None:
-    option, setting = parser.getgroup("procsafe").addoption, parser.addini
+    group = parser.getgroup("procsafe", "procsafe (`-p procsafe` finds the processes that leak)")
+    option, setting = group.addoption, parser.addini
     option(
         "--procsafe-report", metavar="FILE", help="Write the verdicts and leaks to FILE, as JSON."
     )
@@ -229,6 +230,9 @@ def read(config: pytest.Config, options: argparse.Namespace) -> Settings:
             refuse(key, "more than 0 seconds", limit)
     if settings.contain and os.name != "posix":
         raise pytest.UsageError("containment needs Linux: give `-o procsafe_contain=off`")
+    for kind in {"host", "network"}.intersection(options.file_or_dir):
+        if options.procsafe_contain and not os.path.exists(kind):
+            raise pytest.UsageError(f"write --procsafe-contain={kind}, without a space")
     if settings.partial and (settings.gate is None or not options.procsafe_report):
         raise pytest.UsageError("--procsafe-partial needs --procsafe-gate and --procsafe-report")
     if (settings.suggest or settings.prove) and settings.gate is None:
