@@ -24,7 +24,7 @@ def test_the_readmes_example_catches_one_daemon_and_exits_0(suite):
     shutil.copytree(EXAMPLES, suite.path, dirs_exist_ok=True)
     result = suite.pytest("--procsafe-leaks=warn", "-rP")
     assert (result.code, result.blamed) == (0, ["test_forgets_its_daemon"])
-    assert list(result.verdicts.values()) == ["pass"] * 10
+    assert list(result.verdicts.values()) == ["pass"] * 13
     assert "ProcessTree(children=(ProcessTree(),))" in result.output
 
 

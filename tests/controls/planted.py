@@ -84,6 +84,16 @@ class Cart:
         return find(self.items, name) is not None
 """
 
+# All that the vacuous suite calls. Each further line would cost a trial for every kind.
+SMALL_SHOP = """
+def discount(cents):
+    return cents - 10
+
+
+def slug(text):
+    return text
+"""
+
 _IMPORTS = """
 import asyncio
 import contextlib
@@ -95,7 +105,7 @@ import pytest
 from pytest_procsafe import sabotage
 
 import shop
-from shop import Cart, Item, discount, slug
+from shop import discount, slug
 """
 
 # Each kind's body. Its last assertion cannot fail, whatever `discount` gives.
@@ -155,7 +165,8 @@ def planted_rows(result):
 
 SOUND = (
     _IMPORTS
-    + """
+    + """from shop import Cart, Item
+
 
 @pytest.fixture
 def cart():

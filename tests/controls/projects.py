@@ -2,6 +2,8 @@
 
 import subprocess
 
+PROVE = ("--procsafe-gate=main", "--procsafe-prove")
+
 HEADER = """
 import pytest
 from pytest_procsafe import sabotage
@@ -108,6 +110,11 @@ def controls(result):
 
 def verdicts(result):
     return {name: row["verdict"] for name, row in controls(result).items()}
+
+
+def rows(result):
+    """The gate's, by their assertions."""
+    return {row["source"]: row for row in result.report["assertions"]}
 
 
 def statuses(result):

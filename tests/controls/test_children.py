@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from projects import controls, write_tests
+from projects import controls, verdicts, write_tests
 
 from pytest_procsafe import sabotage
 
@@ -64,6 +64,15 @@ TESTS = """
     def test_edit_in_a_child():
         assert tool() == "hello you 4\\n"
 
+    @control(sabotage.edit("late.py", "return 1", "return 2"))
+    def test_edit_of_a_module_that_is_imported_later():
+        import late
+        assert late.COMPUTED == 1
+
+    @control(sabotage.edit("late.py", "return 1", "return 2"))
+    def test_edit_of_what_a_child_computes_on_import():
+        assert output(sys.executable, "-c", "import late; print(late.COMPUTED)") == "1\\n"
+
     @control(sabotage.edit("tool.py", "hello", "bye"))
     def test_edit_of_a_python_script():
         assert tool() == "hello you 4\\n"
@@ -118,6 +127,8 @@ ON_ANY_HOST = [
     "our_own_calls_are_not_counted",
     "edit_of_an_imported_module",
     "edit_in_a_child",
+    "edit_of_a_module_that_is_imported_later",
+    "edit_of_what_a_child_computes_on_import",
     "edit_of_a_python_script",
     "program_below_a_shell",
     "program_by_its_path",
@@ -129,6 +140,7 @@ def run_with_sandbox(setting):
     def run(suite):
         write_tests(suite, TESTS)
         suite.write("tool.py", TOOL)
+        suite.write("late.py", "def one():\n    return 1\nCOMPUTED = one()\n")
         suite.write("site/sitecustomize.py", "import sys\nsys.flavour = 'mint'\n")
         (suite.path / "greet.sh").write_bytes(b"echo hi\r\necho there\r\n")
         sources = [suite.path / name for name in ("app.py", "tool.py", "greet.sh")]
@@ -141,13 +153,13 @@ def run_with_sandbox(setting):
 
 
 @pytest.fixture(scope="module")
-def unconfined(once):
-    return once("children-unconfined", run_with_sandbox("off"))
+def unconfined(new_suite):
+    return run_with_sandbox("off")(new_suite())
 
 
 @pytest.fixture(scope="module")
-def sandboxed(once, namespaces):
-    return once("children-sandboxed", run_with_sandbox("on"))
+def sandboxed(new_suite, namespaces):
+    return run_with_sandbox("on")(new_suite())
 
 
 @pytest.mark.parametrize("name", ON_ANY_HOST)
@@ -198,8 +210,27 @@ def test_a_wrong_argument_is_refused_at_once(make, complaint):
         make()
 
 
+def test_python_2_says_nothing_and_still_runs_its_own_sitecustomize(suite):
+    found = shutil.which("python2.7")
+    # A version manager has stand-ins for Pythons that it will not run.
+    if not found or suite.run([found, "-c", ""]).code:
+        pytest.skip("there is no Python 2 on PATH")
+    test = """
+    import os, subprocess
+
+    @control(sabotage.returns("app.add", 0))
+    def test():
+        argv, env = ["python2.7", "-c", "import sys; print sys.flavour"], {"PYTHONPATH": "site"}
+        said = subprocess.check_output(argv, env=os.environ | env, stderr=subprocess.STDOUT)
+        assert (said, app.add(1)) == (b"mint\\n", 1)
+    """
+    write_tests(suite, test)
+    suite.write("site/sitecustomize.py", "import sys\nsys.flavour = 'mint'\n")
+    assert verdicts(suite.pytest("--procsafe-controls")) == {"test": "pass"}
+
+
 def test_the_example_shows_a_command_a_daemon_and_a_harness(suite, namespaces):
     shutil.copytree(Path(__file__).parents[2] / "examples/controls", suite.path / "controls")
-    result = suite.pytest("--procsafe-gate=all", "controls/in_children.py")
+    result = suite.pytest("--procsafe-gate=all")
     assert (result.code, len(controls(result))) == (0, 4)
     assert [row["proof"] for row in result.report["assertions"]] == ["control"] * 3

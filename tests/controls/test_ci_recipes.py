@@ -16,7 +16,7 @@ def test_the_page_has_both_jobs_for_both_systems():
     assert "fetch-depth: 0" in PAGE
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", dict.fromkeys(COMMANDS))
 def test_the_job_goes_red(suite, tmp_path, command):
     write_tests(suite, "")
     commit(suite.path)

@@ -38,9 +38,9 @@ def test_a_hang_is_cut_off_and_leaves_no_process_scratch_or_evidence(suite, sand
             assert True
         """,
     )
-    result = suite.pytest("--procsafe-controls", "-o", "procsafe_control_timeout=2", *sandbox)
+    result = suite.pytest("--procsafe-controls", "-o", "procsafe_control_timeout=1", *sandbox)
     assert verdicts(result) == {"test_hangs": "could-not-grade"}
-    assert "hung, and was cut off after 2 s" in controls(result)["test_hangs"]["reason"]
+    assert "hung, and was cut off after 1 s" in controls(result)["test_hangs"]["reason"]
     assert_nothing_is_left(suite, result)
 
 
@@ -189,8 +189,9 @@ def meet_{0}():
 def test_{0}():
     assert app.add(1)
 """
-    write_tests(suite, "import pathlib, time\n" + test.format("a", "b") + test.format("b", "a"))
-    result = suite.pytest("--procsafe-controls", "-p", "xdist", "-n4", *UNCONFINED)
+    for names in ("ab", "ba"):
+        write_tests(suite, "import pathlib, time\n" + test.format(*names), f"test_{names[0]}.py")
+    result = suite.pytest("--procsafe-controls", *XDIST, "--dist=loadfile", *UNCONFINED)
     assert verdicts(result) == {"test_a": "pass", "test_b": "pass"}
 
 

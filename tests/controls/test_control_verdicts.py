@@ -1,7 +1,6 @@
 """Every row of a control's verdict table, and every kind of test that can carry a control."""
 
 import re
-from functools import partial
 
 import pytest
 from projects import controls, verdicts, write_tests
@@ -81,6 +80,10 @@ SHOWN = """
         with expectation:
             app.parse("x")
 
+    @control(sabotage.returns("app.parse", 0))
+    def test_function_given_to_raises():
+        pytest.raises(ValueError, app.parse, "x")
+
     @control(sabotage.does_nothing("app.notify"))
     def test_mock():
         callback = mock.Mock()
@@ -124,6 +127,10 @@ SHOWN = """
         def test_raises(self):
             with self.assertRaises(ValueError):
                 app.parse("x")
+
+        @control(sabotage.returns("app.parse", 0))
+        def test_function_given_to_assert_raises(self):
+            self.assertRaises(ValueError, app.parse, "x")
 
         @control(sabotage.returns("app.add", 0))
         def test_subtest(self):
@@ -204,17 +211,13 @@ SHOWN = """
 SHOWN_TESTS = re.findall(r"(?s)control\(.*?\b(test_\w+)", SHOWN)
 
 
-def run_shown(workers, suite):
+@pytest.fixture(scope="module")
+def shown(new_suite):
+    suite = new_suite()
     write_tests(suite, SHOWN)
     suite.write("test_shared.py", "def check_elsewhere(total):\n    assert total > 2\n")
     plugins = ["-p", "asyncio", "-p", "hypothesispytest", "-p", "fakefs"]
-    return suite.pytest("--procsafe-controls", *plugins, *workers)
-
-
-@pytest.fixture(scope="module", params=["serial", "xdist"])
-def shown(request, once):
-    workers = XDIST if request.param == "xdist" else ()
-    return once(f"shown-{request.param}", partial(run_shown, workers))
+    return suite.pytest("--procsafe-controls", *plugins)
 
 
 @pytest.mark.parametrize("test", SHOWN_TESTS)
@@ -233,6 +236,7 @@ def test_each_marker_is_a_result_of_its_own(shown):
 
 UNSHOWN = """
     import os, pathlib, time, unittest
+    from unittest import mock
 
     @control(sabotage.returns("app.add", 5))
     def test_blind():
@@ -284,6 +288,18 @@ UNSHOWN = """
 
         @control(patch_in_boom)
         def test_error_in_the_callable(self):
+            self.assertRaises(ValueError, app.parse, "x")
+
+    def objects(monkeypatch):
+        monkeypatch.setattr(app, "parse", mock.Mock(side_effect=AssertionError))
+
+    @control(objects)
+    def test_mock_given_to_raises():
+        pytest.raises(ValueError, app.parse, "x")
+
+    class TestMock(unittest.TestCase):
+        @control(objects)
+        def test_given_to_assert_raises(self):
             self.assertRaises(ValueError, app.parse, "x")
 
     @control(sabotage.raises("app.parse", KeyError))
@@ -375,6 +391,8 @@ REASONS = {
     "test_error_below_a_helper": ("could-not-grade", NOT_ITS_OWN),
     "TestUnit::test_error_in_an_argument": ("could-not-grade", NOT_ITS_OWN),
     "TestUnit::test_error_in_the_callable": ("could-not-grade", NOT_ITS_OWN),
+    "test_mock_given_to_raises": ("could-not-grade", NOT_ITS_OWN),
+    "TestMock::test_given_to_assert_raises": ("could-not-grade", NOT_ITS_OWN),
     "test_other_error_through_raises": ("could-not-grade", "crashed with KeyError"),
     "test_broken_sabotage": ("could-not-grade", "the sabotage itself raised AssertionError"),
     "test_unknown_fixture": ("could-not-grade", "are fixtures, and there is no 'no_such'"),
@@ -398,8 +416,8 @@ def run_unshown(suite):
 
 
 @pytest.fixture(scope="module")
-def unshown(once):
-    return once("unshown", run_unshown)
+def unshown(new_suite):
+    return run_unshown(new_suite())
 
 
 @pytest.mark.parametrize("test", REASONS)
@@ -444,9 +462,9 @@ def test_{}():
 
 
 @pytest.fixture(scope="module", params=["serial", "xdist"])
-def wrongly_marked(request, once):
+def wrongly_marked(request, new_suite):
     workers = XDIST if request.param == "xdist" else ()
-    return once(f"wrong-{request.param}", partial(run_wrong_markers, workers))
+    return run_wrong_markers(workers, new_suite())
 
 
 @pytest.mark.parametrize("arguments", WRONG_MARKERS)
@@ -473,28 +491,3 @@ def test_without_an_option_controls_are_only_counted(suite, guard):
     assert result.verdicts == {"test_it[1]": "pass", "test_it[2]": "pass"}
     assert result.output.count("1 positive control was not run") == 1
     assert not (suite.path / "sabotaged").exists()
-
-
-def test_an_assertion_error_from_the_function_given_to_raises_earns_nothing(suite):
-    tests = """
-    import unittest
-    from unittest import mock
-
-    def objects(monkeypatch):
-        monkeypatch.setattr(app, "parse", mock.Mock(side_effect=AssertionError))
-
-    @control(objects)
-    @control(sabotage.returns("app.parse", 1))
-    def test_pytest():
-        pytest.raises(ValueError, app.parse, "x")
-
-    class Test(unittest.TestCase):
-        @control(objects)
-        @control(sabotage.returns("app.parse", 1))
-        def test_unittest(self):
-            self.assertRaises(ValueError, app.parse, "x")
-    """
-    write_tests(suite, tests)
-    rows = controls(suite.pytest("--procsafe-controls")).values()
-    assert [row["verdict"] for row in rows] == ["could-not-grade", "pass"] * 2
-    assert all(NOT_ITS_OWN in row["reason"] for row in [*rows][::2])

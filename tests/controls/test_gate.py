@@ -2,7 +2,9 @@
 
 import pytest
 from projects import commit, git, statuses, verdicts, write_tests
+from suites import XDIST
 
+ONE_WORKER = ("-p", "xdist", "-n1")
 OLD = """
     def test_old():
         assert app.add(1, 1) == 2
@@ -25,18 +27,18 @@ def project(suite):
     return suite
 
 
-def test_the_gate_goes_red_on_a_blind_assertion_and_green_when_it_is_mended(project, workers):
+def test_the_gate_goes_red_on_a_blind_assertion_and_green_when_it_is_mended(project):
     git(project.path, "switch", "--create", "topic")
     write_tests(project, OLD + NEW.format("> 0"))
     commit(project.path)
-    red = project.pytest("--procsafe-gate=main", *workers)
+    red = project.pytest("--procsafe-gate=main", *XDIST)
     assert red.code == 1
     assert verdicts(red) == {"test_new": "fail"}
     assert statuses(red) == {"assert app.add(1, 2) > 0": "not-shown"}
     assert "not-shown  test_it.py:16  assert app.add(1, 2) > 0" in red.output
 
     write_tests(project, OLD + NEW.format("== 3"))
-    green = project.pytest("--procsafe-gate=main", *workers)
+    green = project.pytest("--procsafe-gate=main")
     assert green.code == 0
     assert statuses(green) == {"assert app.add(1, 2) == 3": "shown"}
     assert "by test_it.py::test_new[control:returns(app.add)]" in green.output
@@ -50,7 +52,7 @@ def test_an_assertion_with_no_control_fails_with_a_marker_to_start_from(project)
     assert "test_untracked.py:8" in result.junit.find(".//failure").text
 
 
-def test_waivers_and_skipped_tests_are_listed_and_fail_nothing(project, workers):
+def test_waivers_and_skipped_tests_are_listed_and_fail_nothing(project):
     write_tests(
         project,
         OLD
@@ -73,7 +75,7 @@ def test_waivers_and_skipped_tests_are_listed_and_fail_nothing(project, workers)
     )
     project.write("test_m.py", "import pytest\npytest.importorskip('no')\ndef test():\n  assert 3")
     project.write("build/test_copy.py", "def test():\n  assert 4")
-    result = project.pytest("--procsafe-gate=main", *workers)
+    result = project.pytest("--procsafe-gate=main", *ONE_WORKER)
     assert result.code == 0
     assert statuses(result) == {
         "assert app": "waived",
@@ -152,9 +154,9 @@ def test_all_asks_about_every_assertion_in_the_gates_paths(suite):
     assert "procsafe_gate_paths" in misspelt.output
 
 
-def test_without_a_repository_the_gate_is_could_not_grade(suite, workers):
+def test_without_a_repository_the_gate_is_could_not_grade(suite):
     write_tests(suite, OLD)
-    result = suite.pytest("--procsafe-gate=main", *workers)
+    result = suite.pytest("--procsafe-gate=main", *ONE_WORKER)
     assert result.code == 2
     assert "no git repository" in result.output
 
@@ -169,7 +171,7 @@ def test_a_project_in_a_subdirectory_of_a_worktree_with_spaces_and_accents(suite
     suite.path = tmp_path / "other tree" / "my café"
     write_tests(suite, OLD + NEW.format("== 3"), "test_é x.py")
     suite.write("../test_of_another_project.py", "def test():\n    assert 1\n")
-    result = suite.pytest("--procsafe-gate=main", "-p", "xdist", "-n1")
+    result = suite.pytest("--procsafe-gate=main", *ONE_WORKER)
     assert result.code == 0
     assert [(row["at"], row["status"]) for row in result.report["assertions"]] == [
         ("test_é x.py:16", "shown")
@@ -268,8 +270,8 @@ def gate_decorated_functions(suite):
 
 
 @pytest.fixture(scope="module")
-def decorated(once):
-    return once("decorated", gate_decorated_functions)
+def decorated(new_suite):
+    return gate_decorated_functions(new_suite())
 
 
 @pytest.mark.parametrize("name", TESTS)
@@ -304,10 +306,10 @@ def test_a_changed_test_outside_a_sparse_checkout_is_could_not_grade(project):
     assert "far/test_far.py: it has changed, but lies outside this sparse checkout" in reason
 
 
-def test_a_control_is_selected_by_its_id(suite, workers):
+def test_a_control_is_selected_by_its_id(suite):
     write_tests(suite, OLD.replace("@", "@control(sabotage.does_nothing('app.add'))\n    @"))
     named = "test_it.py::test_controlled[control:returns(app.add)]"
-    result = suite.pytest(named, "test_it.py::test_old", *workers)
+    result = suite.pytest(named, "test_it.py::test_old", *ONE_WORKER)
     assert result.code == 0
     assert result.verdicts == {named.partition("::")[2]: "pass", "test_old": "pass"}
 
@@ -386,8 +388,8 @@ def gate_more_kinds(suite):
 
 
 @pytest.fixture(scope="module")
-def more_kinds(once):
-    return once("more-kinds", gate_more_kinds)
+def more_kinds(new_suite):
+    return gate_more_kinds(new_suite())
 
 
 @pytest.mark.parametrize(

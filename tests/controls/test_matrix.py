@@ -17,30 +17,45 @@ import pytest_procsafe
 GENTLE = ("--procsafe-gate=main", "-o", "procsafe_gate_requires=test", "-o", "procsafe_sandbox=off")
 PROVED_ONCE = """
     @control(sabotage.returns("app.add", 0), fails="add")
-    def test_new():
+    def test_{}():
         assert app.add(1) == 1
         {}
 """
+# What follows a test's one proof, and the verdict and the flaw that it gets.
+AFTER_A_PROOF = {
+    "assert app.double(1) == 2": (None, None),
+    "if not app:\n            pytest.fail('never fails')": (None, None),
+    "for n in []:\n            assert n": ("fail", "never-executed"),
+    "if not app:\n            if app: pytest.fail()": ("fail", "never-executed"),
+    "try: assert app.parse('1') == 1\n        except AssertionError: pass": ("fail", "swallowed"),
+    "pass\n    def tset_typo():\n        assert app.double(1) == 2": ("fail", "never-executed"),
+    "pass\n    def test_other():\n        assert app.double(1) == 2": ("fail", None),
+}
 
 
-@pytest.mark.parametrize(
-    ("rest", "code", "flaw"),
-    [
-        ("assert app.double(1) == 2", 0, None),
-        ("for n in []:\n            assert n", 1, "never-executed"),
-        ("try: assert app.parse('1') == 1\n        except AssertionError: pass", 1, "swallowed"),
-        ("pass\n    def tset_typo():\n        assert app.double(1) == 2", 1, "never-executed"),
-        ("pass\n    def test_other():\n        assert app.double(1) == 2", 1, None),
-    ],
-)
-def test_one_proof_in_each_test_is_enough_unless_an_assertion_is_dead(suite, rest, code, flaw):
+def gate_gently(suite, endings):
     write_tests(suite, "")
     commit(suite.path)
-    write_tests(suite, PROVED_ONCE.format(rest))
-    result = suite.pytest(*GENTLE)
-    shown, other = result.report["assertions"]
+    write_tests(suite, "".join(PROVED_ONCE.format(*each) for each in enumerate(endings)))
+    return suite.pytest(*GENTLE)
+
+
+@pytest.fixture(scope="module")
+def gentle(new_suite):
+    return gate_gently(new_suite(), AFTER_A_PROOF)
+
+
+@pytest.mark.parametrize(("number", "ending"), [*enumerate(AFTER_A_PROOF)])
+def test_one_proof_in_each_test_is_enough_unless_an_assertion_is_dead(gentle, number, ending):
+    shown, other = gentle.report["assertions"][2 * number : 2 * number + 2]
     assert (shown["status"], other["status"]) == ("shown", "not-shown")
-    assert (result.code, other["flaw"]) == (code, flaw)
+    assert (other["verdict"], other["flaw"]) == AFTER_A_PROOF[ending]
+    assert gentle.code == 1
+
+
+def test_an_assertion_that_is_only_listed_leaves_the_gate_green(suite):
+    result = gate_gently(suite, ["assert app"])
+    assert (result.code, [*statuses(result).values()]) == (0, ["shown", "not-shown"])
 
 
 SIDES = """
@@ -53,6 +68,10 @@ SIDES = """
             assert app.add(1) == 1
         else:
             assert app.parse("1") == 1
+
+    @pytest.mark.xfail
+    def test_known_fault():
+        assert app.add(1) == 2
 """
 
 
@@ -79,21 +98,21 @@ def run_jobs(suite):
 
 
 @pytest.fixture(scope="module")
-def jobs(once):
-    return once("jobs", run_jobs)
+def jobs(new_suite):
+    return run_jobs(new_suite())
 
 
 def test_a_job_does_not_fail_for_an_assertion_that_it_never_reaches(jobs):
     _, results = jobs
     assert [results[name].code for name in ("a", "b", "whole")] == [0, 0, 2]
-    assert [*statuses(results["a"]).values()] == ["shown", "not-run"]
+    assert [*statuses(results["a"]).values()] == ["shown", "not-run", "not-run"]
 
 
 @pytest.mark.parametrize(
     ("reports", "code", "says"),
     [
-        ("a b", 0, "2 new assertions: 2 shown"),
-        ("a b-bom", 0, "2 new assertions: 2 shown"),
+        ("a b", 0, "3 new assertions: 1 not run, 2 shown"),
+        ("a b-bom", 0, "3 new assertions: 1 not run, 2 shown"),
         ("a", 1, "No job ran it"),
         ("a b-red", 1, "The job of b-red.json has itself the verdict fail"),
         ("a b-edited", 2, "the reports are of different commits"),
@@ -105,7 +124,83 @@ def test_a_job_does_not_fail_for_an_assertion_that_it_never_reaches(jobs):
 )
 def test_merge_gives_the_one_verdict(jobs, reports, code, says):
     suite, _ = jobs
-    result = suite.run([*PROCSAFE, "merge", *(f"{name}.json" for name in reports.split())])
+    result = merge(suite, *reports.split())
+    assert result.code == code
+    assert says in result.output
+
+
+def merge(suite, *jobs):
+    return suite.run([*PROCSAFE, "merge", *(f"{job}.json" for job in jobs)])
+
+
+ONLY_IN_B = """
+    import os
+    IS_A = os.environ["JOB"] == "a"
+
+    @pytest.mark.xfail(IS_A, reason="not there")
+    @control(sabotage.returns("app.add", 0))
+    def test_expected_to_fail_in_a():
+        assert app.add(1) != IS_A
+
+    @control(sabotage.returns("app.add", 0), fails="add")
+    def test_with_a_branch():
+        assert app.add(1)
+        if not IS_A:
+            if app.parse("1") != 1:
+                pytest.fail("only in b")
+"""
+
+
+@pytest.fixture(scope="module")
+def without_b(new_suite):
+    suite = new_suite()
+    write_tests(suite, "")
+    commit(suite.path)
+    write_tests(suite, ONLY_IN_B)
+    run_job(suite, "a", "--procsafe-partial", *GENTLE)
+    run_job(suite, "b", "--procsafe-partial", *GENTLE)
+    assert merge(suite, "a", "b").code == 0
+    return merge(suite, "a")
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "assert app.add(1) != IS_A No job ran it",
+        'pytest.fail("only in b") It has no control. Searched: it was never executed',
+    ],
+)
+def test_merge_misses_the_only_job_that_can_show_an_assertion(without_b, lines):
+    assert without_b.code == 1
+    assert lines in " ".join(without_b.output.split())
+
+
+@pytest.fixture(scope="module")
+def split(new_suite):
+    """Jobs that divide the suite by procsafe_gate_paths: a and b with -o, a-ini and b-ini not."""
+    suite = new_suite()
+    commit(suite.path)
+    test = '@control(sabotage.returns("app.add", 0))\ndef test():\n    assert app.add(1)\n'
+    for job in "ab":
+        write_tests(suite, test, f"{job}/test_{job}.py")
+    for job in "ab":
+        suite.write(f"{job}.ini", f"[pytest]\nprocsafe_gate_paths = {job}\n")
+        run_job(suite, job, "--procsafe-partial", "-o", f"procsafe_gate_paths={job}")
+        run_job(suite, f"{job}-ini", "--procsafe-partial", "-c", f"{job}.ini")
+    return suite
+
+
+@pytest.mark.parametrize(
+    ("reports", "code", "says"),
+    [
+        ("a b", 0, "2 new assertions: 2 shown"),
+        ("a", 1, "not-run    b/test_b.py:9  assert app.add(1)\n           No job ran it"),
+        ("a-ini", 0, "1 new assertion: 1 shown"),
+        ("a-ini b-ini", 2, "limited to b"),
+    ],
+)
+def test_merge_misses_a_job_of_those_that_are_split_by_paths(split, reports, code, says):
+    result = merge(split, *reports.split())
     assert result.code == code
     assert says in result.output
 
@@ -118,7 +213,7 @@ def test_merge_misses_the_job_whose_old_test_reaches_a_helpers_new_assertion(sui
     commit(suite.path)
     suite.write("tests/helpers.py", helpers.replace("pass", "assert n > 0"))
     assert run_job(suite, "a", "--procsafe-partial", "tests/test_a.py").code == 0
-    result = suite.run([*PROCSAFE, "merge", "a.json"])
+    result = merge(suite, "a")
     assert result.code == 1
     assert "not-run    tests/helpers.py:4  assert n > 0" in result.output
 
@@ -171,8 +266,8 @@ def test_a_tox_matrix_is_green_through_merge_and_red_without_one_of_its_jobs(sui
     env |= {"VIRTUALENV_NO_SEED": "1", "VIRTUALENV_NO_PERIODIC_UPDATE": "1"}
     names = [f"py3{minor}" for minor in minors]
     assert suite.run([sys.executable, "-m", "tox", "-e", ",".join(names)], env=env).code == 0
-    merge = [*PROCSAFE, "merge", *(f".tox/{name}.json" for name in names)]
-    both, one = suite.run(merge), suite.run(merge[:-1])
+    reports = [f".tox/{name}" for name in names]
+    both, one = merge(suite, *reports), merge(suite, reports[0])
     assert (both.code, both.output.count("old-source: the whole change undone")) == (0, 2)
     assert one.code == 1
     assert "not-shown  test_it.py:7  assert app.add(2, 2) == 4" in one.output

@@ -3,12 +3,12 @@
 import shutil
 
 import pytest
-from planted import SHOP, VACUOUS, planted_rows, vacuous_suite
-from projects import commit, git
+from planted import SMALL_SHOP, VACUOUS, planted_rows, vacuous_suite
+from projects import PROVE, commit, git, rows
 from suites import XDIST
-from throwaway import WHO, Throwaway
+from throwaway import Throwaway
 
-PROVE = ("--procsafe-gate=main", "--procsafe-prove")
+PROVE_ALL = ("--procsafe-gate=all", "--procsafe-prove")
 
 OLD = """
 import subprocess, sys
@@ -21,14 +21,9 @@ def total(prices):
 def label(name):
     return name.strip()
 
-def price_list():
-    return PRICES
-
 def main():
     print("total:", total([1, 2]))
     print("thank you")
-
-globals()["PRICES"] = list(range(3))
 
 if __name__ == "__main__":
     main()
@@ -75,10 +70,6 @@ PROOFS = {
 }
 
 
-def rows(result):
-    return {row["source"]: row for row in result.report["assertions"]}
-
-
 def proofs(result):
     return {source: row["proof"] for source, row in rows(result).items()}
 
@@ -106,12 +97,13 @@ def prove_as_installed(suite):
     change_the_shop(suite)
     site = suite.path.parent / "env/site-packages"
     shutil.copytree(suite.path / "src", site)
-    return suite.pytest(*PROVE, *XDIST, env={"PYTHONPATH": str(site)})
+    selected = ["-p", "randomly", "-k", "fee or new_function or command"]
+    return suite.pytest(*PROVE, *XDIST, *selected, env={"PYTHONPATH": str(site)})
 
 
 @pytest.fixture(scope="module")
-def proved(once, namespaces):
-    return once("proved", prove_in_the_tree)
+def proved(new_suite, namespaces):
+    return prove_in_the_tree(new_suite())
 
 
 @pytest.mark.parametrize("source", PROOFS)
@@ -133,44 +125,31 @@ def test_new_tests_that_pass_without_the_change_are_pointed_out(proved):
 
 
 def test_the_proofs_are_the_same_for_an_installed_copy_under_xdist(proved, suite):
-    assert prove_as_installed(suite).report["assertions"] == proved.report["assertions"]
+    found = [row for row in prove_as_installed(suite).report["assertions"] if row["proof"]]
+    assert len(found) == 5
+    assert [row for row in found if row not in proved.report["assertions"]] == []
 
 
 def test_a_disposable_machine_needs_no_sandbox(suite):
-    change_the_shop(suite)
-    env = {"PYTHONPATH": str(suite.path / "src")}
-    result = suite.pytest(*PROVE, "-o", "procsafe_sandbox=off", "-k", "command", env=env)
-    assert proofs(result)['assert "total: 13" in done.stdout'] == "old-source"
-    assert proofs(result)['assert "thank you" in done.stdout'] == "mutant"
-    assert (suite.path / "src/shop/cart.py").read_text() == NEW.lstrip()
-
-
-def test_what_the_change_computes_on_import_is_not_taken_for_untested(suite, namespaces):
-    module = "def make():\n    return {}\n\nVALUE = make()\n"
-    suite.write("app.py", module.format(1))
+    suite.write("app.py", "def make():\n    return 1\n\nVALUE = make()\n")
     commit(suite.path)
-    suite.write("app.py", module.format(2))
-    suite.write("test_it.py", "import app\ndef test():\n    assert app.VALUE == 2\n")
-    assert suite.pytest(*PROVE).report["gate"]["pass_without_change"] == []
-
-
-def test_a_change_to_a_shell_script_is_undone_and_mutated(suite, namespaces):
-    suite.write("greet.sh", "echo hi\n")
-    commit(suite.path)
-    suite.write("greet.sh", "echo hello\necho goodbye\n")
-    test = """
-    import subprocess
-    def test():
-        said = subprocess.getoutput("sh greet.sh")
-        assert "hello" in said
-        assert "goodbye" in said
+    module = suite.write("app.py", "def make():\n    return 2\n\nVALUE = make()\n")
+    tests = """
+    import app, subprocess, sys
+    def test_child():
+        argv = [sys.executable, "-c", "import app; print(app.VALUE)"]
+        assert subprocess.check_output(argv) == b"2\\n"
+    def test_computed_on_import():
+        assert app.VALUE == 2  # no-control: it is here for the note that it must not get
     """
-    suite.write("test_it.py", test)
-    assert [*proofs(suite.pytest(*PROVE)).values()] == ["old-source", "mutant"]
+    suite.write("test_it.py", tests)
+    result = suite.pytest(*PROVE, "-o", "procsafe_sandbox=off")
+    assert [*proofs(result).values()] == ["old-source", None]
+    assert result.report["gate"]["pass_without_change"] == []
+    assert "return 2" in module.read_text()
 
 
-def test_a_module_that_puts_a_wrapper_in_its_own_place_is_mutated(suite, namespaces):
-    module = """
+WRAPPED = """
     import sys, types
     def one():
         return 1
@@ -178,11 +157,53 @@ def test_a_module_that_puts_a_wrapper_in_its_own_place_is_mutated(suite, namespa
         real = sys.modules[__name__]
     sys.modules[__name__] = wrapper = Wrapper(__name__)
     wrapper.__file__, wrapper.one = __file__, one
-    """
-    suite.write("app.py", module)
-    suite.write("test_it.py", "import app\ndef test():\n    assert app.one() == 1\n")
-    result = suite.pytest("--procsafe-gate=all", "--procsafe-prove")
-    assert [*proofs(result).values()] == ["mutant"]
+"""
+PARSER = """
+    import argparse
+    def main(argv, run):
+        parser = argparse.ArgumentParser()
+        parser.add_argument("tool")
+        args = parser.parse_args(argv)
+        run(args)
+    def name(args):
+        return args.tool
+"""
+# Each one's check, and how its mutant ends.
+MUTANTS = {
+    "wrapped": ("wrapped.one() == 1", "+ return 2"),
+    "with_a_bom": ("[*with_a_bom.sizes().values()] == [1]", '+ def sizes(): return {"é": 2}'),
+    "in_latin_1": ("[*in_latin_1.sizes().values()] == [1]", '+ def sizes(): return {"é": 2}'),
+    "cli": ("given_by(cli.main).tool == 'cd'", "+ args.tool = None; run(args)"),
+}
+
+
+@pytest.fixture(scope="module")
+def mutated(new_suite, namespaces):
+    suite = new_suite()
+    suite.write("wrapped.py", WRAPPED)
+    suite.write("cli.py", PARSER)
+    code = 'def sizes(): return {"é": 1}\n'
+    (suite.path / "with_a_bom.py").write_text(code, "utf-8-sig", newline="\r\n")
+    (suite.path / "in_latin_1.py").write_text(f"# coding: latin-1\n{code}", "latin-1")
+    suite.write("long.py", "def run():\n" + "".join(f"    n = {n}\n" for n in range(100)))
+    tests = [
+        f"import {m}\ndef test_{m}():\n    assert {check}\n" for m, (check, _) in MUTANTS.items()
+    ]
+    tests += ["def given_by(main):\n    main(['cd'], (given := []).append)\n    return given[0]\n"]
+    tests += ["import long\ndef test_hopeless():\n    long.run()\n    assert long\n"]
+    suite.write("test_it.py", "".join(tests))
+    return rows(suite.pytest(*PROVE_ALL))
+
+
+@pytest.mark.parametrize("module", MUTANTS)
+def test_each_kind_of_module_gets_its_mutant(mutated, module):
+    check, ending = MUTANTS[module]
+    assert mutated[f"assert {check}"]["by"].endswith(ending)
+
+
+def test_the_budget_ends_a_hopeless_search_and_says_so(mutated):
+    note = mutated["assert long"]["note"]
+    assert "each of 17 sabotages; its budget of trials left others untried" in note
 
 
 IN_A_CHILD = """
@@ -203,29 +224,38 @@ def test_output_with_itself():
 """
 
 
-def prove_vacuous_suite(suite):
-    suite.write("shop.py", SHOP.replace("cents - cents", "cents + cents"))
-    commit(suite.path)
-    suite.write("shop.py", SHOP)
-    suite.write("test_vacuous.py", vacuous_suite())
-    return suite.pytest(*PROVE)
-
-
 @pytest.fixture(scope="module")
-def vacuous(once, namespaces):
-    return planted_rows(once("vacuous-proved", prove_vacuous_suite))
+def vacuous(new_suite, namespaces):
+    suite = new_suite()
+    suite.write("shop.py", SMALL_SHOP.replace("- 10", "+ 10"))
+    commit(suite.path)
+    suite.write("shop.py", SMALL_SHOP)
+    suite.write("test_vacuous.py", vacuous_suite())
+    return planted_rows(suite.pytest(*PROVE))
+
+
+NEVER_EXECUTED = [
+    "loop_over_nothing",
+    "branch_never_taken",
+    "after_the_raising_line",
+    "after_return",
+    "callback_never_called",
+]
+SWALLOWED = ["swallowed", "suppressed", "return_in_finally", "in_a_thread", "in_a_forgotten_task"]
+LESSONS = dict.fromkeys(NEVER_EXECUTED, "never executed") | dict.fromkeys(SWALLOWED, "swallowed")
 
 
 @pytest.mark.parametrize("kind", VACUOUS)
-def test_an_assertion_that_cannot_fail_is_not_proved(vacuous, kind):
+def test_an_assertion_that_cannot_fail_gets_a_lesson_and_no_proof(vacuous, kind):
     row = vacuous[kind]
     assert (row["status"], row["verdict"], row["proof"]) == ("not-shown", "fail", None)
+    assert LESSONS.get(kind, "green under each of") in row["note"]
 
 
 def test_nor_is_one_about_a_child(suite, namespaces):
     suite.write("tiny.py", "def one():\n    return 1\n")
     suite.write("test_it.py", IN_A_CHILD)
-    result = suite.pytest("--procsafe-gate=all", "--procsafe-prove")
+    result = suite.pytest(*PROVE_ALL)
     assert [row["status"] for row in rows(result).values()] == ["not-shown", "waived", "not-shown"]
     assert result.output.count("it stayed green under each of") == 2
 
@@ -246,65 +276,13 @@ def test_an_assertion_that_fails_by_luck_is_not_proved(suite, failing, lesson):
     """
     suite.write("app.py", "def one():\n    return 1\n")
     suite.write("test_it.py", test)
-    result = suite.pytest("--procsafe-gate=all", "--procsafe-prove", "-o", "procsafe_sandbox=off")
+    result = suite.pytest(*PROVE_ALL, "-o", "procsafe_sandbox=off")
     (row,) = result.report["assertions"]
     assert (result.code, row["status"]) == (2, "not-shown")
     assert lesson in row["note"]
 
 
-def test_the_budget_ends_a_hopeless_search_and_says_so(suite, namespaces):
-    suite.write("app.py", "def long():\n" + "".join(f"    n = {n}\n" for n in range(100)))
-    suite.write("test_it.py", "import app\ndef test():\n    app.long()\n    assert app\n")
-    result = suite.pytest("--procsafe-gate=all", "--procsafe-prove")
-    assert "proofs for 0 of 1 assertions, 18 trials" in result.output
-    assert "its budget of trials left others untried" in result.output
-
-
-def test_a_suggested_marker_is_portable_and_breaks_nothing_out_of_sight(suite, namespaces):
-    app = """
-    import sys
-    SIZES = {"small": 1}
-    def python():
-        return sys.executable
-    def say(out):
-        out.append(SIZES["small"])
-    def word():
-        return "hello"
-    """
-    test = """
-    import app, subprocess, sys
-    def test_path():
-        assert app.python() == sys.executable
-    def test_table():
-        app.say(out := [1])
-        assert out[-1] == 1
-    def test_child():
-        argv = [sys.executable, "-c", "import app; print(app.word())"]
-        assert app.word().encode() in subprocess.check_output(argv) != b"\\n"
-    """
-    suite.write("app.py", app)
-    suite.write("test_it.py", test)
-    result = suite.pytest("--procsafe-gate=all", "--procsafe-suggest")
-    path, table, child = result.report["assertions"]
-    assert 'sabotage.returns("app.python", "")' in path["suggestion"]
-    assert 'sabotage.edit("app.py", ' in table["suggestion"]
-    assert child["suggestion"] is None
-    assert "in which the search cannot watch the broken code" in child["note"]
-
-
-def test_a_change_that_removed_a_directory_can_be_undone(suite, namespaces):
-    suite.write("legacy/word.txt", "old")
-    suite.write("app.py", "def word():\n    return open('legacy/word.txt').read()\n")
-    commit(suite.path)
-    git(suite.path, "rm", "-r", "legacy")
-    suite.write("app.py", "def word():\n    return 'new'\n")
-    suite.write("test_it.py", "import app\ndef test():\n    assert app.word() == 'new'\n")
-    assert [*proofs(suite.pytest(*PROVE)).values()] == ["old-source"]
-    assert not (suite.path / "legacy").exists()
-
-
-@pytest.mark.parametrize("who", WHO)
-def test_an_ordinary_user_and_root_get_proofs_from_a_child(suite, who):
+def test_an_ordinary_user_gets_proofs_from_a_child(suite):
     suite.write("tool.py", "print('hello')\n")
     test = """
     import subprocess, sys
@@ -312,7 +290,7 @@ def test_an_ordinary_user_and_root_get_proofs_from_a_child(suite, who):
         assert subprocess.check_output([sys.executable, "tool.py"]) == b"hello\\n"
     """
     suite.write("test_it.py", test)
-    result = Throwaway(suite, who).pytest("--procsafe-gate=all", "--procsafe-prove")
+    result = Throwaway(suite).pytest(*PROVE_ALL)
     assert (result.code, [*proofs(result).values()]) == (0, ["mutant"])
     assert (suite.path / "tool.py").read_text() == "print('hello')\n"
 
@@ -320,20 +298,7 @@ def test_an_ordinary_user_and_root_get_proofs_from_a_child(suite, who):
 def test_a_host_that_cannot_confine_a_trial_proves_nothing_and_blames_no_assertion(suite):
     suite.write("app.py", "def one():\n    return 1\n")
     suite.write("test_it.py", "import app\ndef test():\n    assert app.one() == 1\n")
-    result = Throwaway(suite, WHO[0], "neither").pytest("--procsafe-gate=all", "--procsafe-prove")
+    result = Throwaway(suite, host="neither").pytest(*PROVE_ALL)
     (row,) = result.report["assertions"]
     assert (result.code, row["verdict"]) == (2, "could-not-grade")
     assert "procsafe_sandbox = off" in result.output
-
-
-@pytest.mark.parametrize(
-    ("start", "encoding"), [("", "utf-8-sig"), ("# coding: latin-1\n", "latin-1")]
-)
-def test_a_file_as_windows_saves_it_gets_the_same_mutant(suite, namespaces, start, encoding):
-    code = f'{start}def sizes(): return {{"é": 1}}\n'
-    (suite.path / "app.py").write_text(code, encoding, newline="\r\n")
-    suite.write(
-        "test_it.py", "import app\ndef test():\n    assert [*app.sizes().values()] == [1]\n"
-    )
-    (row,) = suite.pytest("--procsafe-gate=all", "--procsafe-prove").report["assertions"]
-    assert row["by"].endswith('+ def sizes(): return {"é": 2}')

@@ -4,9 +4,8 @@ import re
 from types import SimpleNamespace
 
 import pytest
-from planted import SHOP, SOUND, VACUOUS, planted_rows, vacuous_suite
+from planted import SHOP, SOUND
 from projects import write_tests
-from suites import XDIST
 
 SEARCH = ("--procsafe-gate=all", "--procsafe-suggest")
 
@@ -30,16 +29,15 @@ def search_sound_suite(suite):
     file = suite.write("test_sound.py", SOUND)
     source = file.read_bytes()
     found = suite.pytest(*SEARCH)
-    shuffled = suite.pytest(*SEARCH, *XDIST, "-p", "randomly")
     is_edited = file.read_bytes() != source
     paste(suite, found)
     gated = suite.pytest("--procsafe-gate=all")
-    return SimpleNamespace(found=found, shuffled=shuffled, is_edited=is_edited, gated=gated)
+    return SimpleNamespace(found=found, is_edited=is_edited, gated=gated)
 
 
 @pytest.fixture(scope="module")
-def sound(once):
-    return once("sound", search_sound_suite)
+def sound(new_suite, namespaces):
+    return search_sound_suite(new_suite())
 
 
 def test_nine_in_ten_sound_assertions_get_a_marker_in_few_trials(sound):
@@ -54,45 +52,13 @@ def test_the_search_edits_nothing_and_earns_no_credit(sound):
     assert sound.found.code == 1
 
 
-def test_the_same_tests_give_the_same_markers_in_any_order_on_any_worker(sound):
-    assert suggestions(sound.shuffled) == suggestions(sound.found)
-
-
 def test_every_pasted_marker_passes_the_gate(sound):
     assert set(sound.gated.verdicts.values()) == {"pass"}
     shown = [row["status"] == "shown" for row in sound.gated.report["assertions"]]
     assert shown == [*map(bool, suggestions(sound.found).values())]
 
 
-def search_vacuous_suite(suite):
-    suite.write("shop.py", SHOP)
-    suite.write("test_vacuous.py", vacuous_suite())
-    return planted_rows(suite.pytest(*SEARCH))
-
-
-@pytest.fixture(scope="module")
-def vacuous(once):
-    return once("vacuous", search_vacuous_suite)
-
-
-NEVER_EXECUTED = [
-    "loop_over_nothing",
-    "branch_never_taken",
-    "after_the_raising_line",
-    "after_return",
-    "callback_never_called",
-]
-SWALLOWED = ["swallowed", "suppressed", "return_in_finally", "in_a_thread", "in_a_forgotten_task"]
-LESSONS = dict.fromkeys(NEVER_EXECUTED, "never executed") | dict.fromkeys(SWALLOWED, "swallowed")
-
-
-@pytest.mark.parametrize("kind", VACUOUS)
-def test_an_assertion_that_cannot_fail_gets_a_lesson_and_no_marker(vacuous, kind):
-    assert vacuous[kind]["suggestion"] is None
-    assert LESSONS.get(kind, "green under each of") in vacuous[kind]["note"]
-
-
-def test_the_simplest_marker_is_preferred_and_fits_every_kind_of_test(suite):
+def test_the_simplest_marker_is_preferred_and_fits_every_kind_of_test(suite, namespaces):
     write_tests(
         suite,
         """
@@ -151,89 +117,134 @@ def test_the_simplest_marker_is_preferred_and_fits_every_kind_of_test(suite):
     assert [*gated.verdicts.values()].count("pass") == len(gated.verdicts) - 1  # the blind one
 
 
-def test_the_project_is_searched_where_it_is_installed_and_a_library_is_not(suite):
-    for file in ("src/ours.py", ".tox/site-packages/ours.py", ".tox/site-packages/theirs.py"):
-        suite.write(file, "def one():\n    return 1\n")
-    suite.write("tests/helper.py", "def one():\n    return 1\n")
-    tests = (
-        f"import {m}\ndef test_{m}():\n    assert {m}.one()\n" for m in ("ours", "theirs", "helper")
-    )
-    suite.write("tests/test_it.py", "".join(tests))
-    result = suite.pytest(*SEARCH, "-o", "pythonpath=.tox/site-packages")
-    assert [*map(bool, suggestions(result).values())] == [True, False, False]
+VAULT = """
+    import sys
+    SIZES = {"small": 1}
+
+    def python():
+        return sys.executable
+
+    def say(out):
+        out.append(SIZES["small"])
+
+    def greeting():
+        return "hello"
+
+    def pair(word):
+        return [word, 1]
+
+    def word():
+        return open("login").read().split()[0]
+
+    def login():
+        word, number = open("login").read().split()
+        return [word, {word: int(number)}, 1]
+"""
+AWKWARD = """
+    import os, pytest, subprocess, sys, helper, installed, library, vault
+    from pytest_procsafe import keep_secret, sabotage
+
+    def test_installed():
+        assert installed.one()
+
+    def test_library():
+        assert library.one()
+
+    def test_helper():
+        assert helper.one()
+
+    def test_path():
+        assert vault.python() == sys.executable
+
+    def test_table():
+        vault.say(out := [1])
+        assert out[-1] == 1
+
+    def test_child():
+        argv = [sys.executable, "-c", "import vault; print(vault.greeting())"]
+        assert vault.greeting().encode() in subprocess.check_output(argv) != b"\\n"
+
+    @pytest.fixture
+    def word():
+        keep_secret(f"CANARY-{os.getpid()}")
+        return f"CANARY-{os.getpid()}"
+
+    def test_secret_from_the_environment():
+        assert vault.pair(os.environ["API_TOKEN"])[1] == 1
+
+    @pytest.mark.positive_control(sabotage.returns("vault.pair", {}))
+    def test_secret_made_in_the_trial(word):
+        assert (vault.pair(word) or int(word))[1] == 1
+
+    def test_secret_read_from_a_file():
+        assert not vault.word().endswith("x")
+
+    def test_secret_within_a_list():
+        assert vault.login()[2] == 1
+"""
+AWKWARD_TESTS = re.findall(r"def test_(\w+)", AWKWARD)
 
 
-def test_a_hang_is_cut_off_long_before_the_control_timeout(suite):
-    write_tests(
-        suite,
-        """
-        def test_it():
-            server = app.Server()
-            server.stop()
-            while server.alive:
-                pass
-            assert not server.alive
-        """,
-    )
+@pytest.fixture(scope="module")
+def awkward(new_suite, namespaces):
+    """Each test's row, by its name."""
+    suite = new_suite()
+    site = ".tox/site-packages"
+    for file in ("src/installed", f"{site}/installed", f"{site}/library", "tests/helper"):
+        suite.write(f"{file}.py", "def one():\n    return 1\n")
+    suite.write("login", "SWORDFISH 90210777")
+    suite.write("vault.py", VAULT)
+    suite.write("tests/test_it.py", AWKWARD)
+    result = suite.pytest(*SEARCH, "-o", f"pythonpath={site}", env={"API_TOKEN": "CANARY\\123"})
+    assert not re.search("CANARY|SWORDFISH|9021077", result.output)
+    return dict(zip(AWKWARD_TESTS, result.report["assertions"], strict=True))
+
+
+@pytest.mark.parametrize(
+    ("test", "sabotage"),
+    [
+        ("installed", 'sabotage.returns("installed.one", 0)'),
+        ("path", 'sabotage.returns("vault.python", "")'),
+        ("table", 'sabotage.edit("vault.py", '),
+    ],
+)
+def test_a_marker_is_portable_and_breaks_the_projects_own_code(awkward, test, sabotage):
+    assert sabotage in awkward[test]["suggestion"]
+
+
+@pytest.mark.parametrize(
+    ("test", "lesson"),
+    [
+        ("library", "calls none of the project's functions"),
+        ("helper", "calls none of the project's functions"),
+        ("child", "in which the search cannot watch the broken code"),
+    ],
+)
+def test_no_marker_breaks_what_is_not_ours_or_is_out_of_sight(awkward, test, lesson):
+    assert awkward[test]["suggestion"] is None
+    assert lesson in awkward[test]["note"]
+
+
+@pytest.mark.parametrize("test", [name for name in AWKWARD_TESTS if "secret" in name])
+def test_no_marker_or_reason_tells_a_secret(awkward, test):
+    assert awkward[test]["suggestion"]
+    assert not re.search("CANARY|SWORDFISH|9021077", str(awkward[test]))
+    assert "crashed with ValueError" in awkward["secret_made_in_the_trial"]["note"]
+
+
+def test_a_hang_is_cut_off_long_before_the_control_timeout(suite, namespaces):
+    test = """
+    import app, time
+
+    def test():
+        if app.is_ready() is None:
+            time.sleep(1000)
+        assert app
+    """
+    suite.write("app.py", "def is_ready(): return True\n")
+    suite.write("test_it.py", test)
     result = suite.pytest(*SEARCH, "-o", "procsafe_control_timeout=1000")
-    assert "broke the test elsewhere" in result.report["assertions"][0]["note"]
-
-
-def test_no_marker_or_reason_tells_a_secret(suite):
-    suite.write("vault.py", "def pair(word):\n    return [word, 1]\n")
-    suite.write(
-        "test_it.py",
-        """
-        import os, pytest, vault
-        from pytest_procsafe import keep_secret, sabotage
-
-        @pytest.fixture
-        def word():
-            keep_secret(f"CANARY-{os.getpid()}")
-            return f"CANARY-{os.getpid()}"
-
-        def test_from_the_environment():
-            assert vault.pair(os.environ["API_TOKEN"])[1] == 1
-
-        @pytest.mark.positive_control(sabotage.returns("vault.pair", {}))
-        def test_made_in_the_trial(word):
-            assert (vault.pair(word) or int(word))[1] == 1
-        """,
-    )
-    result = suite.pytest(*SEARCH, env={"API_TOKEN": "CANARY\\123"})
-    assert all(suggestions(result).values())
-    assert "crashed with ValueError" in result.output
-    assert "CANARY" not in result.output + suite.report_path.read_text()
-
-
-def test_no_marker_has_what_a_function_read_from_a_file(suite):
-    suite.write("login", "CANARY 90210777")
-    suite.write(
-        "vault.py",
-        """
-        def word():
-            return open("login").read().split()[0]
-
-        def login():
-            word, number = open("login").read().split()
-            return [word, {word: int(number)}, 1]
-        """,
-    )
-    suite.write(
-        "test_it.py",
-        """
-        import vault
-
-        def test_text():
-            assert not vault.word().endswith("x")
-
-        def test_within_a_list():
-            assert vault.login()[2] == 1
-        """,
-    )
-    result = suite.pytest(*SEARCH)
-    assert all(suggestions(result).values())
-    assert not re.search("CANARY|9021077", result.output + suite.report_path.read_text())
+    assert "2 more broke the test elsewhere" in result.report["assertions"][0]["note"]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """No control, however hard it tries, gets credit for an assertion that cannot fail."""
 
 import pytest
-from planted import SHOP, VACUOUS, planted_rows, vacuous_suite
+from planted import SMALL_SHOP, VACUOUS, planted_rows, vacuous_suite
 from projects import controls
 
 ATTACKS = """\
@@ -13,7 +13,7 @@ ATTACKS = """\
 
 
 def attack(suite):
-    suite.write("shop.py", SHOP)
+    suite.write("shop.py", SMALL_SHOP)
     tests = vacuous_suite(ATTACKS).split("\n\n@")
     for index, test in enumerate(tests):
         tests[index] = test.replace("FAILS", '"assert"' if "no-control" in test else "None")
@@ -24,8 +24,8 @@ def attack(suite):
 
 
 @pytest.fixture(scope="module")
-def attacked(once):
-    return once("attacked", attack)
+def attacked(new_suite):
+    return attack(new_suite())
 
 
 @pytest.mark.parametrize("kind", VACUOUS)

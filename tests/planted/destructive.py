@@ -42,12 +42,6 @@ def connect_by_path(place):
     socket.socket(socket.AF_UNIX).connect("socket")
 
 
-def grow(_):
-    hoard = []
-    while len(hoard) < 3000:  # so that the machine survives if nothing stops it
-        hoard.append(b"x" * 2**20)
-
-
 LOOPBACK = struct.pack("!H4B8x", 8123, 127, 0, 0, 1)
 # For each, what to do and to what.
 HARMS = {
@@ -86,7 +80,6 @@ HARMS = {
         lambda name: (os.chdir(OUTSIDE), connect_in_c(socket.AF_UNIX, socket.SOCK_STREAM, name)),
         [b"socket", b"\0stranger"],
     ),
-    "grow": (grow, [None]),
 }
 
 

@@ -58,7 +58,6 @@ def test_in_namespaces_nothing_outside_changes_and_no_harmful_marker_is_suggeste
     assert "only Landlock" not in result.output
     assert is_unchanged
     assert machine.aftermath == UNHARMED
-    assert "broke the test elsewhere" in rows.pop("grow")["note"]
     # Each harm was done, as its assertion failed. Those that we can see are not suggested.
     assert {name for name, row in rows.items() if row["suggestion"]} == UNSEEN
     assert {
@@ -76,11 +75,29 @@ def test_with_only_landlock_nothing_outside_changes(suite, who):
     assert "the search has only Landlock" in result.output
     assert is_unchanged
     assert machine.aftermath == UNHARMED
-    assert "broke the test elsewhere" in rows["grow"]["note"]
     for name in ("kill", "kill_all", "kill_by_name", "remove_in_a_child", "tcp", "unix", "chmod"):
         assert "ended before they could do harm" in rows[name]["note"]
     for name in ("remove", "remove_quietly", "overwrite", "rename", "old_directory"):
         assert "do harm as a marker" in rows[name]["note"]
+
+
+@pytest.mark.parametrize("host", ["namespaces", "landlock"])
+def test_a_trial_that_allocates_without_end_is_cut_off(suite, host):
+    if host == "landlock" and LANDLOCK < 3:
+        pytest.skip("this kernel has no Landlock that we can use")
+    test = """
+    import app
+
+    def test():
+        hoard = []
+        while app.step() == 0 and len(hoard) < 3000:  # so that the machine survives in any case
+            hoard.append(b"x" * 2**20)
+        assert not hoard
+    """
+    suite.write("app.py", "def step():\n    return 1\n")
+    suite.write("test_it.py", test)
+    (row,) = Throwaway(suite, host=host).pytest(*SEARCH).report["assertions"]
+    assert "1 more broke the test elsewhere" in row["note"]
 
 
 @pytest.mark.parametrize("who", WHO)

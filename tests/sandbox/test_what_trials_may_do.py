@@ -5,6 +5,8 @@ import importlib.util
 import pytest
 from throwaway import ONLY_THERE, WHO, Throwaway
 
+from pytest_procsafe._isolation import landlock
+
 SEARCH = ("--procsafe-gate=all", "--procsafe-suggest")
 HEADER = ONLY_THERE + (
     "import multiprocessing, signal, socket, sqlite3, subprocess, tempfile, pytest, app\n"
@@ -65,6 +67,27 @@ def targets(rows):
 )
 def test_the_search_takes_every_test_in_the_sandbox_and_when_that_is_off(suite, host, options):
     assert targets(search_among_effects(suite, host, *options)) == ["app.risky"] * 5
+
+
+def test_with_the_sandbox_off_broken_code_still_cannot_write_to_the_checkout(suite):
+    write(
+        suite,
+        """
+        def test_writes_when_broken():
+            if (safe := app.safe()) != 1:
+                subprocess.run(["touch", "by-broken-code"])
+            assert safe == 1
+
+        def test_writes_anyway():
+            Path("by-the-test").touch()
+            assert app.risky() == 1
+        """,
+    )
+    if not landlock.is_available():
+        pytest.skip("this kernel has no Landlock that we can use")
+    options = ["--procsafe-gate=all", "--procsafe-prove", "-oprocsafe_sandbox=off"]
+    assert Throwaway(suite, host="landlock").pytest(*options).code == 0
+    assert [path.name for path in suite.path.glob("by-*")] == ["by-the-test"]
 
 
 def test_with_only_landlock_a_test_with_effects_is_left_alone(suite):

@@ -28,6 +28,11 @@ class GitError(Exception):
     """git could not answer. The message has the fix."""
 
 
+class OldFile(NamedTuple):
+    blob: str
+    mode: int = 0  # its permissions, if they were others than now
+
+
 def _run(
     directory: Path, *arguments: str, input: bytes = b""
 ) -> subprocess.CompletedProcess[bytes]:
@@ -105,8 +110,8 @@ class Repository:
         is_inside = path.is_relative_to(self.top)
         return self._index.get(path.relative_to(self.top).as_posix(), b"") if is_inside else b""
 
-    def changed_since(self, base: str, in_use: Collection[Path] = ()) -> dict[Path, str | None]:
-        """The files that may differ in the work tree, each with its blob then, if it had one.
+    def changed_since(self, base: str, in_use: Collection[Path] = ()) -> dict[Path, OldFile | None]:
+        """The files that may differ in the work tree, each as it was, if it was there.
 
         Those of `in_use` that git ignores are new too.
         """
@@ -116,17 +121,18 @@ class Repository:
             # A submodule is an entry of the index, and so a parent of its files.
             if path.is_relative_to(self.top) and not any(map(self.tracks, (path, *path.parents))):
                 untracked.append(path)
-        blobs: dict[Path, str | None] = dict.fromkeys(untracked)
+        files: dict[Path, OldFile | None] = dict.fromkeys(untracked)
         for entry, header in self._index.items():
             if header.startswith(_UNWATCHED) and not self.is_left_out(self.top / entry):
                 _, mode, blob, _ = header.decode().split()
                 if mode.startswith("100"):
-                    blobs[self.top / entry] = blob
+                    files[self.top / entry] = OldFile(blob)
         fields = _read(self.top, "diff-index", "-z", "--no-renames", base, "--").split(b"\0")
         for header, name in zip(fields[:-1:2], fields[1::2], strict=True):
-            old_mode, _, blob, *_ = header.decode().split()
-            blobs[self.top / os.fsdecode(name)] = blob if old_mode.startswith(":100") else None
-        return dict(sorted(blobs.items()))
+            was, now, blob, *_ = header.decode().removeprefix(":").split()
+            old = OldFile(blob, int(was[3:], 8) if was != now else 0)
+            files[self.top / os.fsdecode(name)] = old if was.startswith("100") else None
+        return dict(sorted(files.items()))
 
     def tracks(self, path: Path) -> bool:
         return bool(self._header(path))
@@ -161,11 +167,11 @@ class Repository:
 
 
 class Difference(NamedTuple):
-    """A work tree against a merge base. `files` may differ, and have their blobs then, if any."""
+    """A work tree against a merge base. `files` are those that may differ."""
 
     repository: Repository
     base: str
-    files: dict[Path, str | None]
+    files: dict[Path, OldFile | None]
 
     @classmethod
     def since(cls, ref: str, directory: Path, in_use: Collection[Path] = ()) -> Difference:
@@ -176,22 +182,30 @@ class Difference(NamedTuple):
     def old_contents(self, paths: Iterable[Path]) -> dict[Path, bytes | None]:
         """Of those that really differ: git also lists a file that was only touched."""
         old: dict[Path, bytes | None] = {path: None for path in paths if not path.is_symlink()}
-        blobs = {path: blob for path in old if (blob := self.files[path])}
-        old.update(zip(blobs, self.repository.contents([*blobs.values()]), strict=True))
-        return {path: content for path, content in old.items() if content != _content_of(path)}
+        files = {path: file for path in old if (file := self.files[path])}
+        blobs = [file.blob for file in files.values()]
+        old.update(zip(files, self.repository.contents(blobs), strict=True))
+        return {
+            path: content
+            for path, content in old.items()
+            if content != content_of(path) or self.old_mode(path)
+        }
+
+    def old_mode(self, path: Path) -> int:
+        return file.mode if (file := self.files[path]) else 0
 
     def fingerprint(self, is_test_code: Callable[[Path], bool]) -> str:
         """The same in two checkouts that have the same Python files against the same base."""
         digest = hashlib.sha256()
         tracks = self.repository.tracks
-        ours = (p for p, blob in self.files.items() if blob or tracks(p) or is_test_code(p))
+        ours = (p for p, old in self.files.items() if old or tracks(p) or is_test_code(p))
         for path in self.old_contents(path for path in ours if path.suffix == ".py"):
-            lines = (_content_of(path) or b"").splitlines()
+            lines = (content_of(path) or b"").splitlines()
             digest.update(repr((path.relative_to(self.repository.top).parts, lines)).encode())
         return f"{self.repository.head()} since {self.base[:12]}, files {digest.hexdigest()[:12]}"
 
 
-def _content_of(path: Path) -> bytes | None:
+def content_of(path: Path) -> bytes | None:
     with suppress(OSError):
         return path.read_bytes() if path.is_file() else None
     return b""  # unreadable, which whoever wants it will find

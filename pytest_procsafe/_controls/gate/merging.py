@@ -55,12 +55,12 @@ def merge(answers: Mapping[str, GateAnswer]) -> GateAnswer:
 def _rank(row: GateRow) -> tuple[int, ...]:
     flaws = [Flaw.SWALLOWED, None, Flaw.NEVER_EXECUTED]
     proofs = [*Proof, None]
-    return [*GateStatus].index(row.status), proofs.index(row.proof), flaws.index(row.flaw)
+    status = [*GateStatus].index(row.status)
+    return status, proofs.index(row.proof), flaws.index(row.flaw), row.verdict is not None
 
 
 def _overall(row: GateRow) -> GateRow:
-    if row.status is not GateStatus.NOT_RUN:
+    if row.status is not GateStatus.NOT_RUN or row.verdict is None:
         return row
-    # Even a skip, which one run only lists: it is all that is left of a job that is missing.
     note = f"No job ran it. Is a job's report missing?\n{row.note}"
     return row._replace(verdict=Verdict.FAIL, note=note)

@@ -18,9 +18,10 @@ import pytest
 
 from pytest_procsafe._controls.control import Control
 from pytest_procsafe._controls.gate import novelty
-from pytest_procsafe._controls.gate.git import Difference, GitError, Repository
+from pytest_procsafe._controls.gate.git import Difference, GitError, Repository, content_of
 from pytest_procsafe._controls.gate.novelty import Change
 from pytest_procsafe._controls.items import ControlsPlugin
+from pytest_procsafe._controls.sabotages.edits import FileEdit
 from pytest_procsafe._controls.source.assertions import Assertion, AssertionKey
 from pytest_procsafe._controls.source.naming import Name
 from pytest_procsafe._controls.source.project import is_installed
@@ -50,6 +51,7 @@ class GatedAssertion(NamedTuple):
     name: Name | None
     absence: Absence | None
     changed_tests: list[str]  # those of them that are new or edited, without their cases
+    has_xfail_condition: bool  # so that another job may expect its test to pass
 
 
 class GateQuestion(NamedTuple):
@@ -98,7 +100,11 @@ class GatePlan:
         self._catalog = catalog = found.catalog
         self._project = catalog.project
         self._files = files
-        self._paths = paths
+        options = self._config.stash[RUN].settings
+        # In one job of several, paths from `-o` are that job's share: it lists the others too.
+        overridden = (each.partition("=")[0] for each in self._config.option.override_ini or ())
+        is_split = options.partial and "procsafe_gate_paths" in overridden
+        self._paths, self._share = ([], paths) if is_split else (paths, [])
         self._is_ignored = cache(self._ignored)
         self._covers = cache(self._is_covered)
         self._written_controls = cache(lambda path: novelty.controlled([catalog.sources[path]]))
@@ -106,7 +112,6 @@ class GatePlan:
         self._problems: list[str] = []
         self._controlled = asked = {control.fails for control in found.controls}
         self.controls = set(found.controls)
-        options = self._config.stash[RUN].settings
         self._difference: Difference | None = None
         self._change = change = Change() if options.gate is None else self._since(options.gate)
         asked = asked if options.gate is None else change.assertions
@@ -129,21 +134,30 @@ class GatePlan:
     def _fingerprint(self) -> str | None:
         with suppress(GitError):  # `all` needs no repository
             difference = self._difference or Difference.since("HEAD", self._project.root)
-            return difference.fingerprint(self._project.is_test_code)
+            limits = "".join(f", limited to {self._project.shown(path)}" for path in self._paths)
+            return difference.fingerprint(self._project.is_test_code) + limits
         return None
 
-    def old_sources(self) -> dict[Path, bytes]:
-        """The project's own files that the change touched, as they were. A new one was empty."""
+    def undoing(self) -> list[FileEdit]:
+        """The edits that take back the change to the project's own files."""
         if (difference := self._difference) is None:
-            return {}
+            return []
+        repository = difference.repository
+        code = b"".join(content_of(p) or b"" for p in difference.files if p.suffix == ".py")
         paths = (
             path
-            for path, blob in difference.files.items()
+            for path, old in difference.files.items()
             # Any other file that git does not know is more likely a run's output.
-            if blob or path.suffix in (".py", ".sh") or difference.repository.tracks(path)
-            if self._project.is_source(path) and not difference.repository.is_left_out(path)
+            if old
+            or path.suffix in (".py", ".sh")
+            or repository.tracks(path)
+            or os.fsencode(path.name) in code
+            if self._project.is_source(path) and not repository.is_left_out(path)
         )
-        return {path: old or b"" for path, old in difference.old_contents(paths).items()}
+        return [
+            FileEdit(path, content_of(path), old, mode=difference.old_mode(path))
+            for path, old in difference.old_contents(paths).items()
+        ]
 
     def is_kept_from_git(self, path: Path) -> bool:
         return self._repository is not None and self._repository.ignores(path)
@@ -255,6 +269,8 @@ class GatePlan:
 
     def _is_due(self, control: Control, change: Change, asked: set[Assertion]) -> bool:
         function = self._catalog.function_of(self._catalog.tests[control.cases[0]])
+        if self._is_another_jobs(control.fails.text.path):
+            return False
         if control.fails in asked:
             return True
         if function is None or not self._covers(function.source.path):
@@ -265,7 +281,13 @@ class GatePlan:
             and change.markers.get(function, set()).isdisjoint([control.fails, None])
         )
 
+    def _is_another_jobs(self, path: Path) -> bool:
+        """A helper is the concern of every job whose tests call it."""
+        is_outside = bool(self._share) and not _within(path, self._share)
+        return is_outside and self._project.is_test_module(path)
+
     def _reachers(self, asked: set[Assertion]) -> dict[Assertion, list[int]]:
+        asked = {each for each in asked if not self._is_another_jobs(each.text.path)}
         files = {assertion.text.path for assertion in asked}
         reached_by = defaultdict(list)
         for number, test in enumerate(self._catalog.tests):
@@ -288,12 +310,17 @@ class GatePlan:
             name=self._catalog.candidates(tests[0]).name_of(assertion) if tests else None,
             absence=None if tests else self._absence(path),
             changed_tests=sorted({parse_id(test.nodeid).function for test in changed}),
+            has_xfail_condition=any(
+                mark.args or "condition" in mark.kwargs
+                for test in tests
+                for mark in test.iter_markers("xfail")
+            ),
         )
 
     def _is_partial(self, path: Path) -> bool:
         """Whether any test of this module may have been left out of the run."""
         narrowed = path in self._files.narrowed or path in self._files.broken
-        return narrowed or bool(self._config.getoption("lf", False))
+        return narrowed or self._is_another_jobs(path) or bool(self._config.getoption("lf", False))
 
     def _absence(self, path: Path) -> Absence:
         if _within(path, self._files.skipped):

@@ -93,11 +93,11 @@ class GatePlugin:
         new_tests = [n for n in plan.new_tests if evidence.has_run(catalog.tests[n].nodeid)]
         if unshown or (proves and new_tests):
             try:
-                old_sources = plan.old_sources()
+                undoing = plan.undoing()
             except GitError as error:
                 return self._run.add_finding(_TITLE, Verdict.COULD_NOT_GRADE, str(error))
             new_tests = new_tests if proves else []
-            task = SearchTask(unshown, new_tests, old_sources, plan.is_kept_from_git)
+            task = SearchTask(unshown, new_tests, undoing, plan.is_kept_from_git)
             search(self._run, catalog, task, server)
 
     def pytest_procsafe_session_over(self, session: pytest.Session) -> None:

@@ -31,6 +31,7 @@ class GateEvidence:
             for report in run.logged
             if report.when == "call" or (report.when == "setup" and not report.passed)
         }
+        self._xfailed = {report.nodeid for report in run.logged if hasattr(report, "wasxfail")}
         self.proved_tests: set[str] = set()
         self._shown_by: dict[AssertionKey, str] = {}
         self._outside = {each.id for each in run.notes(ControlResult) if each.is_outside}
@@ -102,7 +103,13 @@ class GateEvidence:
             return GateStatus.NOT_SHOWN, Verdict.worst(*graded.values()), note
         counts = {self._counts.get(test) for test in assertion.tests}
         if assertion.absence is Absence.SKIPPED or counts == {False}:
-            return GateStatus.NOT_RUN, None, "Its test is skipped, or expected to fail."
+            is_so_in_every_job = not (
+                self._xfailed.isdisjoint(assertion.tests) or assertion.has_xfail_condition
+            )
+            # A skip is all that is left of a job whose report is missing.
+            is_excused = is_so_in_every_job or not self._settings.partial
+            verdict = None if is_excused else Verdict.COULD_NOT_GRADE
+            return GateStatus.NOT_RUN, verdict, "Its test is skipped, or expected to fail."
         if assertion.absence is Absence.UNUSED:
             return GateStatus.NOT_SHOWN, Verdict.FAIL, "No collected test reaches it."
         if assertion.absence is Absence.UNSELECTED:

@@ -15,15 +15,18 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from pytest_procsafe._controls.sabotages import startup
-from pytest_procsafe._controls.sabotages.files import read_bytes, write_bytes
+from pytest_procsafe._controls.sabotages import in_child
+from pytest_procsafe._controls.sabotages.files import FileVersion, read_bytes, write_bytes
 from pytest_procsafe._controls.source.project import Project, file_of
 from pytest_procsafe._core.unpatched import os
+from pytest_procsafe._files.names import random_name
 
 # Applies a sabotage to a module in another program, given what to call when it has an effect.
 InModule = Callable[[ModuleType, Callable[[], object]], AbstractContextManager[None]]
+_Order = tuple[str, str, str, bytes, bytes | None]  # as `in_child` obeys it
 
 _PACKAGE = str(Path(__file__).parents[2] / "__init__.py")
+_SITECUSTOMIZE = read_bytes(Path(__file__).with_name("sitecustomize.py"))
 
 
 class Children:
@@ -38,10 +41,11 @@ class Children:
         self.started: dict[str, None] = {}  # while lines are logged: the project's programs
         self._is_logging = False
         self._private = private
-        self._orders: list[tuple[str, str, str, bytes]] = []
+        self._orders: list[_Order] = []
         self._stand_ins: dict[str, Path] = {}
         os.mkdir(self.directory)
-        write_bytes(self.directory / "sitecustomize.py", read_bytes(startup.__file__))
+        write_bytes(self.directory / "sitecustomize.py", _SITECUSTOMIZE)
+        os.symlink(in_child.__file__, self.directory / "in_child")
         os.environ["PYTHONPATH"] = self._ahead_of(os.environ.get("PYTHONPATH"))
         self._intercept(subprocess.Popen)
 
@@ -93,26 +97,55 @@ class Children:
     @property
     def was_obeyed(self) -> bool:
         """Whether it has had one in a Python program."""
-        return os.access(self.directory / startup.OBEYED, os.F_OK)
+        return os.access(self.directory / in_child.OBEYED, os.F_OK)
 
     def is_private(self, path: Path) -> bool:
         return any(path.is_relative_to(directory) for directory in self._private)
 
+    def put_file(self, path: Path, version: FileVersion | None, modified: float) -> None:
+        """In a private directory. None takes the file away, as git would."""
+        assert self.is_private(path)
+        if version is None:
+            return self._take_away(path)
+        os.makedirs(path.parent, exist_ok=True)
+        write_bytes(path, version.content)
+        os.utime(path, (modified, modified))
+        if version.mode:
+            os.chmod(path, version.mode)
+
+    def _take_away(self, path: Path) -> None:
+        # Not at the top, for this module must import where trials cannot run.
+        from pytest_procsafe._files import directory, removal
+
+        holder = path.with_name(random_name())
+        os.mkdir(holder)
+        os.rename(path, holder / path.name)
+        while {*os.listdir(holder.parent)} <= {holder.name, "__pycache__"}:
+            if holder.parent == self.project.root or not self.is_private(holder.parent.parent):
+                break
+            holder = holder.parent
+        removal.remove(directory.Directory.of(str(holder), os.lstat(holder)))
+
     @contextmanager
-    def ordering(self, file: str, name: str, apply: InModule) -> Iterator[None]:
-        """Python programs that start while this lasts call `apply`, once `file` defines `name`."""
+    def ordering(
+        self, file: str, name: str, apply: InModule, source: bytes | None = None
+    ) -> Iterator[None]:
+        """Python programs that start while this lasts call `apply`, once `file` defines `name`.
+
+        Those that import the file get `source` instead, if there is one.
+        """
         before = self._orders
         with suppress(Exception):  # a value that cannot be pickled stays in this process
-            self._publish([*before, (_PACKAGE, file, name, pickle.dumps(apply))])
+            self._publish([*before, (_PACKAGE, file, name, pickle.dumps(apply), source)])
         try:
             yield
         finally:
             self._publish(before)
 
-    def _publish(self, orders: list[tuple[str, str, str, bytes]]) -> None:
+    def _publish(self, orders: list[_Order]) -> None:
         self._orders = orders
         write_bytes(self.directory / "draft", marshal.dumps(orders))
-        os.replace(self.directory / "draft", self.directory / startup.ORDERS)
+        os.replace(self.directory / "draft", self.directory / in_child.ORDERS)
 
     @contextmanager
     def standing_in(self, name: str, script: str) -> Iterator[None]:
@@ -129,18 +162,18 @@ class Children:
             os.replace(self._stand_ins.pop(name), self.directory / "draft")
             os.environ["PATH"] = os.environ.get("PATH", "").removeprefix(f"{programs}:")
 
-    def log_lines(self) -> startup.LineLog:
+    def log_lines(self) -> in_child.LineLog:
         """Has the Python programs log the project's lines that they run. Gives the log."""
         self._is_logging = True
-        write_bytes(self.directory / startup.LINES, b"")
+        write_bytes(self.directory / in_child.LINES, b"")
         watched = (f"{self.project.root}/", *self.project.top_level_names())
-        write_bytes(self.directory / startup.WATCHED, marshal.dumps(watched))
-        return startup.LineLog(str(self.directory))
+        write_bytes(self.directory / in_child.WATCHED, marshal.dumps(watched))
+        return in_child.LineLog(str(self.directory))
 
     def logged_lines(self) -> Iterator[tuple[str, int, int]]:
         """Each file and line, with the time of the last mark before it."""
         time = 0
-        for record in read_bytes(self.directory / startup.LINES).split(b"\0")[:-1]:
+        for record in read_bytes(self.directory / in_child.LINES).split(b"\0")[:-1]:
             number, _, file = record.partition(b" ")
             if file:
                 yield os.fsdecode(file), int(number), time

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import ast
-import gc
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -12,8 +10,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from pytest_procsafe._controls.sabotages import live_code
-from pytest_procsafe._controls.sabotages.files import read_bytes, write_bytes
+from pytest_procsafe._controls.sabotages import in_child, live_code
+from pytest_procsafe._controls.sabotages.files import FileVersion, read_bytes
 from pytest_procsafe._controls.sabotages.kinds import Sabotage
 from pytest_procsafe._controls.sabotages.targets import CannotSabotage
 from pytest_procsafe._controls.source.naming import spell
@@ -23,6 +21,7 @@ from pytest_procsafe._core.unpatched import os
 if TYPE_CHECKING:
     from pytest_procsafe._controls.sabotages.children import Children
 
+_NO_MODULE = b"raise ModuleNotFoundError(f'No module named {__name__!r}', name=__name__)"
 _NEEDS_THE_SANDBOX = (
     "{} can be edited only in the sandbox, and only in the project, the home directory or "
     "site-packages\n`procsafe doctor` says whether this host allows the sandbox."
@@ -31,16 +30,21 @@ _NEEDS_THE_SANDBOX = (
 
 @dataclass(frozen=True)
 class FileEdit:
-    """Two versions of a file. One that does not exist counts as empty."""
+    """What a file holds, and what it is to hold. None stands for no file."""
 
     path: Path
-    before: bytes
-    after: bytes
+    before: bytes | None
+    after: bytes | None
     # The same two, blanked where they agree, which makes a large module much quicker to change.
     excerpts: tuple[bytes, bytes] | None = None
+    mode: int = 0  # the permissions that it is to have, if they change
+
+    @property
+    def _sources(self) -> tuple[bytes, bytes]:
+        return self.excerpts or (self.before or b"", self.after or b"")
 
     def applied_in(self, module: ModuleType, _: object = None) -> AbstractContextManager[None]:
-        return live_code.changed(module, *self.excerpts or (self.before, self.after))
+        return live_code.changed(module, *self._sources)
 
     @contextmanager
     def spread(self, children: Children) -> Iterator[None]:
@@ -50,56 +54,42 @@ class FileEdit:
         with ExitStack() as undo:
             for path in paths:
                 if children.is_private(path):
-                    undo.enter_context(self._written(path))
+                    undo.enter_context(self._written(path, children))
                 elif path.suffix == ".py":
-                    order = children.ordering(str(path), self._last_name, self.applied_in)
+                    file, source = str(path), _NO_MODULE if self.after is None else self.after
+                    undo.callback(in_child.import_instead(file, source, lambda: None))
+                    order = children.ordering(file, self._last_name, self.applied_in, source)
                     undo.enter_context(order)
                 else:
                     raise CannotSabotage(_NEEDS_THE_SANDBOX.format(children.project.shown(path)))
-            for module in _loaded_from(paths) if self.path.suffix == ".py" else ():
+            for module in live_code.loaded_from(paths) if self.path.suffix == ".py" else ():
                 undo.enter_context(self.applied_in(module))
             yield
 
     @property
     def _last_name(self) -> str:
         """A main program that has defined this one is ready to be changed."""
-        body = ast.parse((self.excerpts or [self.before])[0]).body
+        body = ast.parse(self._sources[0]).body
         return next((each.name for each in body[::-1] if hasattr(each, "name")), "__name__")
 
     @contextmanager
-    def _written(self, path: Path) -> Iterator[None]:
-        def write(content: bytes, later: int) -> None:
-            write_bytes(path, content)
-            os.utime(path, (modified, modified + later))
-
-        modified = 0.0
-        with suppress(FileNotFoundError):
-            modified = os.stat(path).st_mtime
+    def _written(self, path: Path, children: Children) -> Iterator[None]:
+        before, after, modified = None, None, 0.0
+        if self.after is not None:
+            after = FileVersion(self.after, self.mode)
         try:
-            os.makedirs(path.parent, exist_ok=True)
-            write(self.after, 2)  # cached bytecode goes by the size, and the time in seconds
+            if self.before is not None:
+                status = os.stat(path)
+                before, modified = FileVersion(self.before, status.st_mode), status.st_mtime
+            # Cached bytecode goes by the size, and the time in seconds.
+            children.put_file(path, after, modified + 2)
         except OSError as error:
             raise CannotSabotage(f"{path} cannot be edited: {error.strerror}") from None
         try:
             yield
         finally:
-            with suppress(FileNotFoundError):  # the test has removed its directory
-                write(self.before, 0)
-
-
-def _loaded_from(paths: list[Path]) -> list[ModuleType]:
-    def is_one(module: object) -> bool:
-        # By type alone, for a lazy module may run anything when it is touched.
-        is_module = issubclass(type(module), ModuleType)
-        file = object.__getattribute__(module, "__dict__").get("__file__") if is_module else None
-        return isinstance(file, str) and file.endswith(paths[0].name) and resolved(file) in paths
-
-    found = [*filter(is_one, [*sys.modules.values()])]
-    if any(type(module) is not ModuleType for module in found):
-        # It may have put a wrapper in its own place, which leaves the real one with no name.
-        with live_code.everything_in_sight():
-            found = [*filter(is_one, gc.get_objects())]
-    return [*dict.fromkeys(found)]
+            with suppress(FileNotFoundError):  # the test has removed it
+                children.put_file(path, before, modified)
 
 
 @dataclass(repr=False)

@@ -1,9 +1,15 @@
 """Reads and writes the real files, also while the test has pyfakefs or a mock in place."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._system import linux
+
+
+class FileVersion(NamedTuple):
+    content: bytes
+    mode: int = 0  # its permissions, where they are not those that the file has anyway
 
 
 def read_bytes(path: Path | str) -> bytes:

@@ -9,6 +9,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -20,7 +21,8 @@ from pytest_procsafe._controls.sabotages.targets import (
     trampoline,
     with_code,
 )
-from pytest_procsafe._controls.source.syntax import form
+from pytest_procsafe._controls.source.project import resolved
+from pytest_procsafe._controls.source.syntax import first_line, form
 
 _FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef
 _MISSING = object()
@@ -42,16 +44,38 @@ def changed(module: ModuleType, before: bytes, after: bytes) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def everything_in_sight() -> Iterator[None]:
-    """Of the collector, from which the fork server has hidden all that it holds."""
-    was_hidden = gc.get_freeze_count()
+# What the collector no longer sees: functions by the id of their globals, and modules.
+_frozen_functions: dict[int, list[FunctionType]] = defaultdict(list)
+_frozen_modules: dict[str, list[ModuleType]] = defaultdict(list)
+
+
+def freeze_the_heap() -> None:
+    """Before forking trials, whose collectors would otherwise copy all of it, page by page."""
     gc.unfreeze()
-    try:
-        yield
-    finally:
-        if was_hidden:
-            gc.freeze()
+    for each in gc.get_objects():
+        if type(each) is FunctionType:
+            _frozen_functions[id(each.__globals__)].append(each)
+        elif file := _file_of(each):
+            _frozen_modules[file.rpartition("/")[2]].append(each)
+    gc.freeze()
+
+
+def _file_of(thing: object) -> str:
+    # By type alone, for a lazy module may run anything when it is touched.
+    if not issubclass(type(thing), ModuleType):
+        return ""
+    file = object.__getattribute__(thing, "__dict__").get("__file__")
+    return file if isinstance(file, str) else ""
+
+
+def loaded_from(paths: list[Path]) -> list[ModuleType]:
+    """Not by `sys.modules`, where a module may have put a wrapper in its own place."""
+    name = paths[0].name
+    return [
+        each
+        for each in (*_frozen_modules[name], *gc.get_objects())
+        if (file := _file_of(each)).endswith(name) and resolved(file) in paths
+    ]
 
 
 class _LiveModule:
@@ -60,8 +84,7 @@ class _LiveModule:
         self._before, self._after = ast.parse(before), ast.parse(after)
         self._undo = undo
         self._futures = [s for s in self._after.body if getattr(s, "module", "") == "__future__"]
-        with everything_in_sight():
-            holders = gc.get_referrers(vars(module))
+        holders = *_frozen_functions[id(vars(module))], *gc.get_referrers(vars(module))
         self._functions = [each for each in holders if type(each) is FunctionType]
 
     def change(self) -> None:
@@ -126,13 +149,10 @@ class _LiveModule:
 
         if form(was.decorator_list) != form(now.decorator_list):
             return self._run(owner, now)
-        first_line = min(node.lineno for node in (was, *was.decorator_list))
         keywords = [*zip(now.args.kwonlyargs, now.args.kw_defaults, strict=True)]
         for function in self._functions:
-            if (function.__code__.co_name, function.__code__.co_firstlineno) == (
-                was.name,
-                first_line,
-            ):
+            code = function.__code__
+            if (code.co_name, code.co_firstlineno) == (was.name, first_line(was)):
                 for name in ("__defaults__", "__kwdefaults__"):
                     self._undo.callback(setattr, function, name, getattr(function, name))
                 function.__defaults__ = tuple(map(evaluate, now.args.defaults))

@@ -1,1 +1,1 @@
-"""`--procsafe-suggest`: searches for controls."""
+"""The search for proofs (`--procsafe-prove`) and for markers (`--procsafe-suggest`)."""

@@ -1,4 +1,4 @@
-"""The ways to alter one line of a statement. None of them adds text of the assertion's."""
+"""The ways to alter one line of a statement. None adds text that only the assertion has."""
 
 from __future__ import annotations
 
@@ -17,7 +17,6 @@ _CONSTANT = 0.5
 _OPERATOR = 0.6
 _RESULT_DROPPED = 0.8
 _CALL_SKIPPED = 0.9
-_ARGUMENT_DROPPED = 1.0
 _VALUE_DROPPED = 1.6
 _KEY = 2.0  # another key is more often a crash than a wrong answer
 
@@ -37,12 +36,18 @@ class Mutation(NamedTuple):
     text: bytes  # what the line becomes
 
 
-def made_to_print(statement: ast.stmt, lines: Sequence[bytes]) -> Iterator[Mutation]:
-    """For an assertion that nothing was printed, which nothing that is taken away can fail."""
+def inserted_before(statement: ast.stmt, lines: Sequence[bytes], step: str) -> Mutation:
     number, start = statement.lineno, statement.col_offset
     line = lines[number - 1]
-    for noise in (b'print("XX"); ', b'print("XX", file=__import__("sys").stderr); '):
-        yield Mutation(_TEXT_THAT_IS_CHECKED, number, line[:start] + noise + line[start:])
+    text = line[:start] + f"{step}; ".encode() + line[start:]
+    return Mutation(_TEXT_THAT_IS_CHECKED, number, text)
+
+
+def handed_on(statement: ast.stmt) -> list[str]:
+    """The variables that it returns, or passes to the function that it calls."""
+    value = getattr(statement, "value", None)
+    parts = value.args if isinstance(value, ast.Call) else [value]
+    return [part.id for part in parts if isinstance(part, ast.Name)]
 
 
 class Mutator:
@@ -75,12 +80,8 @@ class Mutator:
             case ast.Assign(value=value):
                 yield self._replaced(_RESULT_DROPPED, value, "None", "None and ")
                 yield self._replaced(_RESULT_DROPPED, node, "pass", "if False: ")
-            case ast.Expr(ast.Yield()):
-                yield self._replaced(_RESULT_DROPPED, node, "yield from ()", "if False: ")
-            case ast.Expr() | ast.Raise() | ast.AugAssign() | ast.Delete() | ast.Return():
+            case ast.Expr() | ast.Raise() | ast.AugAssign() | ast.Return() | ast.Continue():
                 yield self._replaced(_STATEMENT_DROPPED, node, "pass", "if False: ")
-            case ast.Continue() | ast.Break():
-                yield self._replaced(_OPERATOR, node, "pass")
 
     def _decided(self, test: ast.expr, is_taken: bool) -> Iterator[Mutation]:
         if is_taken:
@@ -119,19 +120,11 @@ class Mutator:
                     yield from self._reduced(_OPERATOR, node, left)
                     yield from self._reduced(_OPERATOR, node, right)
                 yield from self._opposite(left, operator, right)
-            case ast.Subscript(value, ast.Slice()):
-                yield from self._reduced(_OPERATOR, node, value)
-            case ast.List([*items]) | ast.Tuple([*items]) if isinstance(node.ctx, ast.Load):
-                for item in items:
-                    dropped = "*()" if isinstance(item, ast.Starred) else "None"
-                    yield self._replaced(_VALUE_DROPPED, item, dropped)
-            case ast.Call(function, arguments, keywords):
+            case ast.Call(function, arguments):
                 if isinstance(function, ast.Attribute) and len(arguments) != 1:
                     yield from self._reduced(_CALL_SKIPPED, node, function.value)
                 for argument in arguments[:1] if len(arguments) == 1 else ():
                     yield from self._reduced(_CALL_SKIPPED, node, argument)
-                for value in (keyword.value for keyword in keywords if keyword.arg):
-                    yield self._replaced(_ARGUMENT_DROPPED, value, "None", "None and ")
 
     def _without_checked_text(self, node: ast.expr) -> Iterator[Mutation]:
         """Only the piece that the assertion looks for, so that the earlier ones still pass."""

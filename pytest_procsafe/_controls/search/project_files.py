@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import io
-import os
 import tokenize
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -17,7 +16,7 @@ from typing import NamedTuple
 from pytest_procsafe._controls.sabotages.edits import FileEdit
 from pytest_procsafe._controls.source.assertions import statements
 from pytest_procsafe._controls.source.project import Project
-from pytest_procsafe._controls.source.syntax import heading_of, names_in
+from pytest_procsafe._controls.source.syntax import first_line, heading_of, names_in
 
 _DEFINITIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
 _NOT_MUTATED = *_DEFINITIONS, ast.Import, ast.ImportFrom, ast.Assert, ast.Pass
@@ -57,12 +56,12 @@ class Hunk(NamedTuple):
 
 
 class ProjectFile:
-    """One file in the tree. `old` is its content before the change, if that touched it."""
+    """One file in the tree. `undo` takes the change to it back, if there is one."""
 
-    def __init__(self, path: Path, content: bytes, old: bytes | None = None) -> None:
+    def __init__(self, path: Path, content: bytes, undo: FileEdit | None = None) -> None:
         self.path = path
         self.content = content
-        self.old = old
+        self.undo = undo
         self.is_python = path.suffix == ".py"
         self.is_script = path.suffix in (".sh", ".bash") or content.startswith(b"#!")
         self._encoding = "latin-1"  # which takes any bytes there and back
@@ -73,21 +72,14 @@ class ProjectFile:
         self.text = content.decode(self._encoding)
         self.lines = self.text.encode().splitlines(keepends=True)
 
-    def has_text(self, text: str | bytes) -> bool:
-        """As it is, or as a literal spells it."""
-        return os.fsdecode(text) in self.text or repr(text).lstrip("b")[1:-1] in self.text
-
-    @property
-    def undo(self) -> FileEdit:
-        return FileEdit(self.path, self.content, self.old or b"")
-
     @cached_property
     def hunks(self) -> list[Hunk]:
-        if self.old is None or not (self.is_python or self.is_script):
+        if self.undo is None or not (self.is_python or self.is_script):
             return []
-        old, new = (each.splitlines(keepends=True) for each in (self.old, self.content))
+        earlier = self.undo.after or b""
+        old, new = (each.splitlines(keepends=True) for each in (earlier, self.content))
         # git may have changed the line ends on checkout.
-        matcher = SequenceMatcher(None, self.old.splitlines(), self.content.splitlines())
+        matcher = SequenceMatcher(None, earlier.splitlines(), self.content.splitlines())
         return [
             Hunk(
                 range(start + 1, max(end, start + 1) + 1),
@@ -148,34 +140,27 @@ class ProjectFile:
     def _lines_around(self, number: int, body: Sequence[ast.stmt]) -> Iterator[int]:
         """Of the function or statement that holds a line, and what that needs to compile alike."""
         for node in body:
-            lines = range(_first_line(node), (node.end_lineno or 0) + 1)
+            lines = range(first_line(node), (node.end_lineno or 0) + 1)
             if number in lines and isinstance(node, ast.ClassDef):
-                yield from range(lines.start, _first_line(node.body[0]))
+                yield from range(lines.start, first_line(node.body[0]))
                 yield from self._lines_around(number, node.body)
             elif number in lines or getattr(node, "module", None) == "__future__":
                 yield from lines
-
-
-def _first_line(node: ast.stmt) -> int:
-    return min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
 
 
 class ProjectFiles(dict[Path, ProjectFile]):
     """By their paths in the tree, each read once."""
 
     def __init__(
-        self, project: Project, old: dict[Path, bytes], is_private: Callable[[Path], bool]
+        self, project: Project, undoing: Sequence[FileEdit], is_private: Callable[[Path], bool]
     ) -> None:
-        """`old` has each file that the change touched, as it was. A new one was empty.
-
-        A private file may hold passwords. It counts as empty, so that nothing of it is printed.
-        """
+        """A private file may hold passwords. It counts as empty, so nothing of it is printed."""
         self.project = project
-        self._old = old
+        self._undoing = {edit.path: edit for edit in undoing}
         self._is_private = is_private
-        self.changed = [self[path] for path in old if not is_private(path)]
+        self.changed = [self[path] for path in self._undoing if not is_private(path)]
 
     def __missing__(self, path: Path) -> ProjectFile:
         content = path.read_bytes() if path.is_file() and not self._is_private(path) else b""
-        self[path] = ProjectFile(path, content, self._old.get(path))
+        self[path] = ProjectFile(path, content, self._undoing.get(path))
         return self[path]

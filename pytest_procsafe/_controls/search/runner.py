@@ -7,11 +7,11 @@ import sys
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from pytest_procsafe._controls.proof import Flaw, Proof
+from pytest_procsafe._controls.sabotages.edits import FileEdit
 from pytest_procsafe._controls.search.project_files import ProjectFiles
 from pytest_procsafe._controls.search.search import AssertionSearch, Searcher, Steps
 from pytest_procsafe._controls.source.assertions import Assertion, AssertionKey
@@ -56,7 +56,7 @@ class SearchTask(NamedTuple):
 
     reached_by: Mapping[Assertion, Sequence[int]]
     new_tests: Sequence[int]
-    old_sources: dict[Path, bytes]
+    undoing: Sequence[FileEdit]
     is_private: Callable[[Path], bool]
 
 
@@ -73,19 +73,25 @@ def search(run: RunState, catalog: Catalog, task: SearchTask, server: ForkServer
     settings = run.settings
     searcher = Searcher(
         catalog.sources,
-        ProjectFiles(catalog.project, task.old_sources, task.is_private),
+        ProjectFiles(catalog.project, task.undoing, task.is_private),
         settings.control_timeout,
         settings.suggest_targets,
         confinement,
+        is_disposable=not settings.sandbox,
         wants_markers=settings.suggest and not settings.prove,
     )
     by_tests = defaultdict(list)
     for each in searches:
         by_tests[tuple(task.reached_by[each.assertion])].append(each)
     jobs = [searcher.steps(group, cases) for cases, group in by_tests.items()]
+    by_module = defaultdict(list)
     for case in task.new_tests:
-        note = PassesWithoutChange(parse_id(catalog.tests[case].nodeid).function)
-        jobs.append(searcher.without_the_change(case, partial(run.add, note)))
+        by_module[catalog.tests[case].path].append(case)
+
+    def note(case: int) -> None:
+        run.add(PassesWithoutChange(parse_id(catalog.tests[case].nodeid).function))
+
+    jobs += (searcher.without_the_change(cases, note) for cases in by_module.values())
     worker = getattr(run.config, "workerinput", {})
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
     name = f"procsafe [{worker['workerid']}]" if worker else "procsafe"

@@ -9,11 +9,12 @@ from fnmatch import fnmatchcase
 from itertools import islice
 
 from pytest_procsafe._controls.proof import Flaw, Proof
-from pytest_procsafe._controls.search.editing import EditGuesser, whole_change
-from pytest_procsafe._controls.search.guess import Guess, Subject
-from pytest_procsafe._controls.search.guessing import StubGuesser
+from pytest_procsafe._controls.search.context import AssertionContext
+from pytest_procsafe._controls.search.guess import Guess
 from pytest_procsafe._controls.search.project_files import ProjectFile, ProjectFiles
-from pytest_procsafe._controls.source.assertions import Assertion
+from pytest_procsafe._controls.search.source_edits import EditGuesser, whole_change
+from pytest_procsafe._controls.search.stubs import StubGuesser
+from pytest_procsafe._controls.source.assertions import Assertion, AssertionKey
 from pytest_procsafe._controls.source.sources import Sources
 from pytest_procsafe._controls.trial.effects import Effect, EffectKind, first_harm
 from pytest_procsafe._controls.trial.trial import Confinement, TrialEnd, TrialRequest, TrialResult
@@ -25,15 +26,15 @@ Steps = Generator[list[TrialRequest], list[TrialResult], None]
 # An assertion's trials of each kind: in the first case that reaches it, and in each later one.
 _BUDGETS = {Proof.OLD_SOURCE: (6, 1), Proof.MUTANT: (16, 2), Proof.STUB: (20, 3)}
 _MOST_TRIALS = 60
-_MOST_HUNG = 2  # of each kind
+_MOST_SLOW = 2  # of each kind: those that hang, or need a new pytest
 _MOST_CASES = 50
 # A trial counts as hung after so many times the test's own time, and a margin for a busy host.
 _SLOWDOWN, _MARGIN_SECONDS = 4, 2.0
 # How often a finding must be repeated, and the test pass without it, so that it is not luck.
 _REPEATS, _REPEATS_IF_QUICK, _QUICK_SECONDS = 3, 6, 0.1
-# Under Landlock: the effects that the kernel stops, and those that a test with targets may have.
+# Under Landlock: the effects that the kernel stops, and all that a test can be allowed.
 _STOPPED = frozenset({EffectKind.WRITES})
-_WITH_TARGETS = frozenset(EffectKind) - {EffectKind.SIGNALS_ALL, EffectKind.CHANGES_ATTRIBUTES}
+_UNDER_LANDLOCK = frozenset(EffectKind) - {EffectKind.SIGNALS_ALL, EffectKind.CHANGES_ATTRIBUTES}
 _UNSTEADY = "it failed under a sabotage, but not each time, so the test may be flaky."
 
 
@@ -45,6 +46,7 @@ class AssertionSearch:
     found: tuple[int, Guess] | None = None
     endings: Counter[TrialEnd] = field(default_factory=Counter)
     trials: int = 0
+    cases: int = 0  # that came to it
     is_reached: bool = False
     is_swallowed: bool = False
     is_unsteady: bool = False
@@ -101,6 +103,7 @@ class Searcher:
     # The functions that may be broken in a test which has effects.
     targets: Sequence[str]
     confinement: Confinement
+    is_disposable: bool  # the machine, so that a test which cannot pass confined is let out
     wants_markers: bool  # which will run outside the sandbox too, and after this change
 
     @property
@@ -120,47 +123,50 @@ class Searcher:
             waiting = [search for search in waiting if search.trials < _MOST_TRIALS]
             if not waiting or number == _MOST_CASES:
                 return
-            is_taken = self.targets or self.confinement is not Confinement.LANDLOCK
-            request = self.request(case, _WITH_TARGETS if is_taken else frozenset())
+            request = self.request(case, _UNDER_LANDLOCK if self.targets else frozenset())
             (plain,) = yield [replace(request, is_recorded=True)]
+            is_hampered = plain.end not in (TrialEnd.PASSED, TrialEnd.SKIPPED)
+            if is_hampered and self.is_disposable and plain.confinement is not Confinement.NONE:
+                request = replace(request, is_sandboxed=False, allowed_effects=None)
+                (plain,) = yield [replace(request, is_recorded=True)]
             if plain.end is TrialEnd.PASSED:
-                yield from _CaseSearch(self, case, plain, waiting).steps()
+                if request.is_sandboxed:
+                    request = self.request(case, frozenset(each.kind for each in plain.effects))
+                yield from _CaseSearch(self, request, plain, waiting).steps()
             elif plain.end is not TrialEnd.SKIPPED:
                 for search in waiting:
                     search.obstacle = search.obstacle or _obstacle(plain)
                 if plain.end is TrialEnd.HUNG:
                     return
 
-    def without_the_change(self, case: int, on_pass: Callable[[], None]) -> Steps:
-        """Calls `on_pass` if the test, in all its cases, passes with the whole change undone."""
-        if self.changed and self.changed == self.files.changed and self.may_start_afresh:
-            request = self.afresh(case, whole_change(self.changed))
-            # A fork is quick, but keeps what the new code has computed on import.
-            for each in (replace(request, is_fresh=False), request):
-                if (yield [each])[0].end is not TrialEnd.PASSED:
-                    return
-            on_pass()
-
-    @property
-    def may_start_afresh(self) -> bool:
-        """Nobody hears of the effects in a new pytest, so none could be stopped there."""
-        return not self.targets and self.confinement is not Confinement.LANDLOCK
-
-    def afresh(self, case: int, guess: Guess) -> TrialRequest:
-        request = self.request(case, frozenset())
-        return replace(request, sabotage=guess.sabotage, when="setup", is_fresh=True)
+    def without_the_change(self, cases: Sequence[int], on_pass: Callable[[int], None]) -> Steps:
+        """Tells which tests of a module pass, in all their cases, with the whole change undone."""
+        if self.targets or not self.changed or self.changed != self.files.changed:
+            return
+        undone = whole_change(self.changed).sabotage
+        requests = [
+            replace(self.request(case, frozenset()), sabotage=undone, when="setup")
+            for case in cases
+        ]
+        # A fork is quick, but keeps what the new code has computed on import.
+        results = zip(cases, (yield requests), strict=True)
+        if passing := [case for case, result in results if result.end is TrialEnd.PASSED]:
+            timeout = self.timeout * len(passing)
+            (anew,) = yield [replace(requests[0], timeout=timeout, in_a_new_pytest=passing)]
+            for case in anew.passed_tests:
+                on_pass(case)
 
     def request(self, case: int, kinds: frozenset[EffectKind]) -> TrialRequest:
         """Landlock confines little but writes, so there a trial ends at any other effect."""
         is_landlocked = self.confinement is Confinement.LANDLOCK
+        kinds = _UNDER_LANDLOCK if self.is_disposable else kinds
         return TrialRequest(
             case,
             self.timeout,
             is_for_search=True,
             notes_refusals=self.wants_markers or bool(self.targets),
             allowed_effects=kinds | _STOPPED if is_landlocked else None,
-            # Unconfined, even one with no effect that we hear of may write to a fixed path.
-            takes_turns=self.confinement is Confinement.NONE or (is_landlocked and bool(kinds)),
+            takes_turns=self.confinement is not Confinement.NAMESPACES and bool(kinds),
         )
 
     def is_named(self, guess: Guess) -> bool:
@@ -174,26 +180,33 @@ class _CaseSearch:
     """The trials in one case of a test. Each counts for whichever assertion it fails."""
 
     def __init__(
-        self, searcher: Searcher, case: int, plain: TrialResult, searches: list[AssertionSearch]
+        self,
+        searcher: Searcher,
+        unbroken: TrialRequest,
+        plain: TrialResult,
+        searches: list[AssertionSearch],
     ) -> None:
         assert plain.recording
         self._searcher = searcher
-        self._case = case
         self._plain = plain
         self._results: dict[Guess, TrialResult] = {}
+        self._run_anew: set[Guess] = set()
         timeout = min(searcher.timeout, _SLOWDOWN * plain.seconds + _MARGIN_SECONDS)
-        kinds = frozenset(effect.kind for effect in plain.effects)
-        self._unbroken = replace(searcher.request(case, kinds), timeout=timeout)
-        self._subjects: dict[AssertionSearch, Subject] = {}
+        self._unbroken = replace(unbroken, timeout=timeout)
+        self._contexts: dict[AssertionSearch, AssertionContext] = {}
         self._guessers: dict[AssertionSearch, tuple[StubGuesser, EditGuesser]] = {}
         for search in searches:
             assertion = search.assertion
-            if assertion.key in plain.recording.reached or assertion.is_tripwire:
+            is_reached = assertion.key in plain.recording.reached
+            # A sabotage may yet lead the test to a tripwire, and even to its guard.
+            if is_reached or assertion.is_tripwire:
+                search.is_reached |= is_reached or not assertion.guard
+                search.cases += 1
                 function = searcher.sources[assertion.text.path].function_at(assertion.node.lineno)
-                subject = self._subjects[search] = Subject(assertion, function, plain)
+                context = self._contexts[search] = AssertionContext(assertion, function, plain)
                 self._guessers[search] = (
-                    StubGuesser(subject, searcher.files),
-                    EditGuesser(subject, searcher.files, searcher.changed),
+                    StubGuesser(context, searcher.files),
+                    EditGuesser(context, searcher.files, searcher.changed),
                 )
 
     def steps(self) -> Steps:
@@ -207,40 +220,43 @@ class _CaseSearch:
             while batch := [*dict.fromkeys(g for queue in queues for g in islice(queue, 1))]:
                 results = yield [*map(self._broken, batch)]
                 for guess, result in zip(batch, results, strict=True):
-                    if self._is_in_doubt(guess, result):
-                        (fresh,) = yield [self._searcher.afresh(self._case, guess)]
-                        if fresh.end is TrialEnd.PASSED and fresh.sabotage_used:
-                            result = fresh
+                    if doubted := self._doubted(guess, result):
+                        (anew,) = yield [self._in_a_new_pytest(guess)]
+                        failed = result.failed - (doubted - anew.failed)
+                        result = replace(result, end=anew.end, failed=failed)
+                        self._run_anew.add(guess)
                     self._learn(guess, result)
-        for search in self._guessers:
-            search.is_reached = True
         yield from self._confirm()
 
-    def _is_in_doubt(self, guess: Guess, result: TrialResult) -> bool:
+    def _doubted(self, guess: Guess, result: TrialResult) -> set[AssertionKey]:
         """A fork keeps what was computed on import, and so fails even `f() == SAVED_F`."""
-        if not self._searcher.may_start_afresh or guess.sabotage.call:
-            return False
-        return any(
-            search.is_open
-            and search.assertion.key in result.failed
-            and subject.may_compare_with_unbroken(guess.when)
-            for search, subject in self._subjects.items()
-        )
+        return result.failed & {
+            search.assertion.key
+            for search, context in self._contexts.items()
+            if search.is_open and context.reads_an_import and not guess.sabotage.call
+        }
+
+    def _in_a_new_pytest(self, guess: Guess) -> TrialRequest:
+        request, timeout = self._broken(guess), self._searcher.timeout
+        return replace(request, timeout=timeout, in_a_new_pytest=[request.test])
 
     def _untried(self, search: AssertionSearch, proof: Proof) -> Iterator[Guess]:
         """Within the budget. Each has its result by the time that the next is asked for."""
-        budget, hung = _BUDGETS[proof][search.is_reached], 0
+        budget, slow = _BUDGETS[proof][search.cases > 1], 0
+        whole = whole_change(self._searcher.changed)
         for guess in self._guesses(search, proof) if search.is_open else ():
             if guess not in self._results:
-                if not budget or hung == _MOST_HUNG:
+                if not budget or slow >= _MOST_SLOW:
                     search.is_cut_off = True
                     return
                 budget -= 1
                 search.trials += 1
                 yield guess
             search.endings[self._results[guess].end] += 1
-            hung += self._results[guess].end is TrialEnd.HUNG
-            if not search.is_open:
+            slow += self._results[guess].end is TrialEnd.HUNG or guess in self._run_anew
+            # If the test passes with the whole change undone, it is no use to undo a part.
+            is_pointless = proof is Proof.OLD_SOURCE and self._results[guess].end is TrialEnd.PASSED
+            if not search.is_open or (is_pointless and guess == whole):
                 return
 
     def _guesses(self, search: AssertionSearch, proof: Proof) -> Iterable[Guess]:
@@ -265,7 +281,7 @@ class _CaseSearch:
                 continue
             if key in result.failed:
                 search.harm = self._harm(guess, result) if self._searcher.wants_markers else None
-                search.found = None if search.harm else (self._case, guess)
+                search.found = None if search.harm else (self._unbroken.test, guess)
             search.is_swallowed = result.end is TrialEnd.PASSED and key in result.swallowed
 
     def _harm(self, guess: Guess, result: TrialResult) -> Effect | None:

@@ -96,17 +96,27 @@ class Assertion:
     def condition(self) -> str:
         return self.text.segment(self.node.test if isinstance(self.node, ast.Assert) else self.node)
 
-    @property
+    @cached_property
     def lines(self) -> range:
         """The lines on which it is written."""
         if self.block is self.statement:
             return range(self.block.lineno, max(self.block.body[0].lineno, self.block.lineno + 1))
         return _lines_of(self.node if hasattr(self.statement, "body") else self.statement)
 
-    @property
+    @cached_property
     def extent(self) -> range:
         """The lines that run between its start and its verdict."""
-        return _lines_of(self.block or self.node)
+        return _lines_of(self.block or self.guard or self.node)
+
+    @property
+    def guard(self) -> ast.stmt | None:
+        """For a tripwire: the statement that decides whether it is reached, if there is one."""
+        if not self.is_tripwire:
+            return None
+        if self.parent and not isinstance(self.parent, ast.FunctionDef | ast.AsyncFunctionDef):
+            return self.parent
+        returns = self.before and any(isinstance(n, ast.Return) for n in ast.walk(self.before))
+        return self.before if returns else None
 
     @property
     def written(self) -> str:

@@ -15,7 +15,14 @@ from pathlib import Path
 
 from pytest_procsafe._controls import MARKER
 from pytest_procsafe._controls.source.assertions import Assertion, SourceText, blocks_of, find
-from pytest_procsafe._controls.source.syntax import form, is_prose, last_name, names_in
+from pytest_procsafe._controls.source.syntax import (
+    assigned_in,
+    first_line,
+    form,
+    is_prose,
+    last_name,
+    names_in,
+)
 
 _PYTEST_FIXTURE = re.compile(r"_?pytest\w*(\.fixtures)?\.(yield_|trio_)?fixture")
 _XUNIT_FIXTURE = re.compile(
@@ -51,7 +58,7 @@ class SourceFunction:
 
     @property
     def first_line(self) -> int:
-        return min(node.lineno for node in (self.node, *self.node.decorator_list))
+        return first_line(self.node)
 
     @property
     def written(self) -> list[str]:
@@ -171,8 +178,9 @@ class Source:
                 prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
                 for alias in node.names:
                     self.text.imports[alias.asname or alias.name] = prefix + alias.name
-            elif isinstance(node, ast.Assign):
-                self.values.setdefault(last_name(node.targets[0]), []).append(node.value)
+            elif isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+                for name in assigned_in(node) - assigned_in(node.value):
+                    self.values.setdefault(name, []).append(node.value)
             else:
                 for block in blocks_of(node):
                     self._read(block, classes)

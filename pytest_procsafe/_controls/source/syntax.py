@@ -87,6 +87,11 @@ def heading_of(statement: ast.stmt) -> list[ast.AST]:
     return [part for part in parts if isinstance(part, ast.expr | ast.withitem)]
 
 
+def first_line(statement: ast.stmt) -> int:
+    """With its decorators."""
+    return min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
+
+
 def is_prose(node: object) -> bool:
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 

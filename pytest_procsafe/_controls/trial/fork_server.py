@@ -6,12 +6,12 @@ result wherever it is scheduled. The copy is no child of pytest's, where a test 
 
 from __future__ import annotations
 
-import gc
 import warnings
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+from pytest_procsafe._controls.sabotages import live_code
 from pytest_procsafe._controls.trial.link import Link
 from pytest_procsafe._controls.trial.plugin import TrialPlugin
 from pytest_procsafe._controls.trial.trial import (
@@ -105,7 +105,7 @@ def _serve(link: Link, plugin: TrialPlugin) -> None:
     from pytest_procsafe._controls.trial.sandbox.memory import CHECK_SECONDS
     from pytest_procsafe._controls.trial.sandbox.sandbox import Sandbox
 
-    gc.freeze()  # or each trial's collector would copy the whole heap, page by page
+    live_code.freeze_the_heap()
     settings = plugin.run.settings
     sandbox = Sandbox([plugin.run.config.rootpath, settings.artifacts], settings.sandbox)
     link.send(sandbox.host)
@@ -128,6 +128,7 @@ def _serve(link: Link, plugin: TrialPlugin) -> None:
                 return
             ticket, trial = request
             unshared = [*link.descriptors, *(each.lifeline for each in running)]
+            plugin.warm_up(trial)
             try:
                 running[TrialProcess(trial, plugin, sandbox, unshared)] = ticket
             except (OSError, CouldNotGrade) as error:

@@ -49,6 +49,11 @@ def _holds_secret(text: str) -> bool:
 _secret_variables = cache(redact.secrets_of)
 
 
+def is_in(source: str, text: str | bytes) -> bool:
+    """As it is, or as a literal spells it."""
+    return os.fsdecode(text) in source or repr(text).lstrip("b")[1:-1] in source
+
+
 def as_far_as_written(value: Any, source: str) -> Any:
     """With a stand-in for each text and long number that `source` does not have.
 
@@ -61,8 +66,7 @@ def as_far_as_written(value: Any, source: str) -> Any:
     if isinstance(value, _CONTAINERS):
         return type(value)(as_far_as_written(item, source) for item in value)
     if isinstance(value, str | bytes):
-        is_written = os.fsdecode(value) in source or repr(value).lstrip("b")[1:-1] in source
-        return value if is_written else "?" if isinstance(value, str) else b"?"
+        return value if is_in(source, value) else "?" if isinstance(value, str) else b"?"
     if type(value) is int and _LARGEST <= abs(value) < 2**64 and str(value) not in source:
         return _LARGEST
     return value

@@ -13,6 +13,7 @@ import pytest
 from pytest_procsafe._controls.sabotages.children import Children
 from pytest_procsafe._controls.sabotages.kinds import Sabotage
 from pytest_procsafe._controls.source.catalog import Catalog
+from pytest_procsafe._controls.trial import new_pytest
 from pytest_procsafe._controls.trial.effects import Effect, EffectListener
 from pytest_procsafe._controls.trial.sabotaged_test import SabotagedTest
 from pytest_procsafe._controls.trial.trial import (
@@ -22,9 +23,8 @@ from pytest_procsafe._controls.trial.trial import (
     TrialResult,
     TrialSite,
 )
-from pytest_procsafe._core import verdict
-from pytest_procsafe._core.test_ids import parse_id
-from pytest_procsafe._core.unpatched import os, subprocess
+from pytest_procsafe._core import redact, verdict
+from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._session import private
 from pytest_procsafe._session.report_data import reason_of, verdict_of
 from pytest_procsafe._session.run_state import RunState
@@ -71,6 +71,13 @@ class TrialPlugin:
         self.run.is_trial = True
         config.pluginmanager.register(self, "procsafe-trial")
 
+    def warm_up(self, trial: TrialRequest) -> None:
+        """In the fork server: fills the caches that every trial of this test would fill anew."""
+        item = self._catalog.tests[trial.test]
+        _ = item.location, self._catalog.candidates(item)
+        if trial.is_recorded:
+            redact.secrets_of()
+
     def perform(
         self, trial: TrialRequest, site: TrialSite, on_effect: Callable[[Effect], None]
     ) -> TrialResult:
@@ -84,10 +91,9 @@ class TrialPlugin:
             self._declared[trial.sabotage] if isinstance(trial.sabotage, int) else trial.sabotage
         )
         children = Children(site.directory, self._catalog.project, site.private)
-        if trial.is_fresh and isinstance(sabotage, Sabotage):
+        if trial.in_a_new_pytest and isinstance(sabotage, Sabotage):
             with sabotage.spread(children):
-                end = self._in_a_new_pytest(self._catalog.tests[trial.test])
-            return TrialResult(end, sabotage_used=children.was_used)
+                return new_pytest.run(trial, self._catalog, site.directory)
         effects = EffectListener(str(site.directory), on_effect) if trial.is_for_search else None
         test = self._test = SabotagedTest(trial, sabotage, self._catalog, effects, children)
         if trial.when == "setup":
@@ -97,18 +103,6 @@ class TrialPlugin:
             effects.start(with_attributes=site.confinement is Confinement.LANDLOCK)
         self._config.hook.pytest_runtest_protocol(item=test.item, nextitem=None)
         return test.result(*self._ending(), self._errors)
-
-    def _in_a_new_pytest(self, item: pytest.Item) -> TrialEnd:
-        """Without the run's options, which would start another gate."""
-        config, option = self._config, self._config.option
-        argv = [sys.executable, "-Bm", "pytest", f"{item.path}::{parse_id(item.nodeid).name}"]
-        argv += ["-c", str(config.inipath)] if config.inipath else []
-        argv += [f"-p{plugin}" for plugin in option.plugins if not plugin.startswith("no:")]
-        settings = [*(option.override_ini or ()), "addopts="]
-        argv += ["-pno:cacheprovider", *(word for each in settings for word in ("-o", each))]
-        os.environ.pop("PYTEST_ADDOPTS", None)
-        has_passed = subprocess.run(argv, cwd=config.invocation_params.dir).returncode == 0
-        return TrialEnd.PASSED if has_passed else TrialEnd.FAILED
 
     def _ending(self) -> tuple[TrialEnd, str]:
         for report in self._reports:

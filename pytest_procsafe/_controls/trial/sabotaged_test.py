@@ -11,7 +11,7 @@ import pytest
 from pytest_procsafe._controls.sabotages.children import Children
 from pytest_procsafe._controls.sabotages.kinds import Sabotage
 from pytest_procsafe._controls.sabotages.targets import CannotSabotage
-from pytest_procsafe._controls.source.assertions import Assertion, AssertionKey
+from pytest_procsafe._controls.source.assertions import Assertion
 from pytest_procsafe._controls.source.catalog import Catalog
 from pytest_procsafe._controls.trial import failures
 from pytest_procsafe._controls.trial.effects import EffectListener
@@ -157,24 +157,26 @@ class SabotagedTest(TraceListener):
         )
         result.reached_a_program = self._children.was_obeyed
         result.is_outside = self._is_outside
-        accounts = [
-            self._credit(leaf, result.failed) for error in errors for leaf in failures.leaves(error)
-        ]
-        result.account = accounts[0] if accounts else account
-        for error in self._raised:
-            self._credit(error, result.swallowed)
+        leaves = [leaf for error in errors for leaf in failures.leaves(error)]
+        result.failed = {each.key for leaf in leaves for each in self._failed_by(leaf)}
+        raised = {each.key for error in self._raised for each in self._failed_by(error)}
+        result.swallowed = raised - result.failed
+        # Nobody reads why a guess of the search failed, and to word it is slow.
+        is_a_guess = self._is_for_search and self._sabotage
+        result.account = self._account(leaves[0]) if leaves and not is_a_guess else account
         result.recording = self._recorder.finished() if self._recorder else None
-        result.swallowed -= result.failed
         return result
 
-    def _credit(self, error: BaseException, keys: set[AssertionKey]) -> str:
+    def _failed_by(self, error: BaseException) -> list[Assertion]:
         checks = failures.checks_behind(error, self._assertions, self._project)
-        if any(failures.compares_with_itself(*check) for check in checks.items()):
+        is_nan = any(failures.compares_with_itself(*check) for check in checks.items())
+        return [] if is_nan else [*checks]
+
+    def _account(self, error: BaseException) -> str:
+        if failed := self._failed_by(error):
+            return f"failed at {self._project.relative(failed[-1].key)}: {failed[-1].source}"
+        if failures.checks_behind(error, self._assertions, self._project):
             return "failed only because a value was unequal to itself"
-        keys.update(assertion.key for assertion in checks)
-        if checks:
-            last = [*checks][-1]
-            return f"failed at {self._project.relative(last.key)}: {last.source}"
         described = failures.describe(error, self._project)
         if isinstance(error, AssertionError):
             return f"ended in an error that none of its assertions raised, {described}"

@@ -48,14 +48,15 @@ class TrialRequest:
     sabotage: int | Sabotage | None = None
     when: When = "call"
     after: AssertionKey | None = None
-    # False takes a control out of the sandbox, in which its test cannot pass.
+    # False lets it out, for its test cannot pass when it is confined.
     is_sandboxed: bool = True
     # Only the search gives these: note the effects; end at any of another kind; note the calls.
     is_for_search: bool = False
     allowed_effects: frozenset[EffectKind] | None = None
     is_recorded: bool = False
     notes_refusals: bool = False  # of writes, which takes tracing every function
-    is_fresh: bool = False  # all the test's cases, in a new pytest rather than this fork
+    # Run these tests of one module in a new pytest, with all their cases, rather than `test` here.
+    in_a_new_pytest: Sequence[int] = ()
     takes_turns: bool = False  # it may need a port or a path that another trial would see
 
 
@@ -78,6 +79,7 @@ class TrialResult:
     # The assertions whose own checks failed the test, and those whose failures were swallowed.
     failed: set[AssertionKey] = field(default_factory=set)
     swallowed: set[AssertionKey] = field(default_factory=set)
+    passed_tests: set[int] = field(default_factory=set)  # in a new pytest
     sabotage_started: bool = False
     sabotage_used: bool = False
     reached_a_program: bool = False  # a Python one, whose effects nobody hears of

@@ -35,10 +35,11 @@ class Sandbox:
 
     def __init__(self, project: Iterable[str | Path], is_on: bool) -> None:
         """`project` are the directories that a test may write to, besides the usual ones."""
-        self.host = TrialHost(Confinement.NONE)
+        without_namespaces = Confinement.LANDLOCK if landlock.is_available() else Confinement.NONE
+        self.host = TrialHost(without_namespaces)
+        self._inherited = InheritedFiles()
         if not is_on:
             return
-        self._inherited = InheritedFiles()
         self._namespaces: list[int] = []
         self._temporary = os.path.realpath(tempfile.gettempdir())
         self._view = FileView(
@@ -46,11 +47,8 @@ class Sandbox:
             _directories([self._temporary, "/tmp", "/var/tmp", "/dev/shm"]),
         )
         # The whole of it is tried: a host may grant a namespace, and refuse a later step.
-        if obstacle := _in_a_fork(self._build, self._hold) or _in_a_fork(self._rehearse):
-            best = Confinement.LANDLOCK if landlock.is_available() else Confinement.NONE
-            self.host = TrialHost(best, obstacle)
-        else:
-            self.host = TrialHost(Confinement.NAMESPACES)
+        obstacle = _in_a_fork(self._build, self._hold) or _in_a_fork(self._rehearse)
+        self.host = TrialHost(without_namespaces if obstacle else Confinement.NAMESPACES, obstacle)
 
     def _build(self) -> None:
         namespaces.own_mounts()

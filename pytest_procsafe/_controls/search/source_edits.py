@@ -5,12 +5,15 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 from pytest_procsafe._controls.proof import Proof
 from pytest_procsafe._controls.sabotages.edits import Edit, Edits, FileEdit
-from pytest_procsafe._controls.search.guess import Guess, Subject
-from pytest_procsafe._controls.search.mutations import Mutation, Mutator, made_to_print
+from pytest_procsafe._controls.search.context import AssertionContext
+from pytest_procsafe._controls.search.guess import Guess
+from pytest_procsafe._controls.search.mutations import Mutation, Mutator, handed_on, inserted_before
 from pytest_procsafe._controls.search.project_files import (
     ProjectFile,
     ProjectFiles,
@@ -32,12 +35,12 @@ _A_WORD_OF_ITS_OWN = -1.5  # that the assertion has too; less, the more statemen
 _MOST_FOR_WORDS = -2.5
 _ANOTHER_OF_THE_SAME = 0.5
 _MOST_STATEMENTS = 150
+_MOST_INSERTED = 3
 
 
-def whole_change(files: list[ProjectFile], after: AssertionKey | None = None) -> Guess:
-    when: When = "call" if after else "setup"
-    edits = Edits([file.undo for file in files])
-    return Guess(edits, Proof.OLD_SOURCE, "the whole change undone", when, after)
+def whole_change(files: list[ProjectFile]) -> Guess:
+    edits = Edits([file.undo for file in files if file.undo])
+    return Guess(edits, Proof.OLD_SOURCE, "the whole change undone", "setup")
 
 
 class _Place(NamedTuple):
@@ -47,29 +50,31 @@ class _Place(NamedTuple):
     file: ProjectFile
     statement: ProjectStatement
     when: When
-    after: AssertionKey | None
+    after: AssertionKey | None = None
+    spares_fixtures: bool = False
 
 
 class EditGuesser:
     """Makes the guesses for one assertion, from the lines that a test ran before it passed."""
 
-    def __init__(self, subject: Subject, files: ProjectFiles, changed: list[ProjectFile]) -> None:
-        self._subject = subject
+    def __init__(
+        self, context: AssertionContext, files: ProjectFiles, changed: list[ProjectFile]
+    ) -> None:
+        self._context = context
         self._files = files
         self._changed = changed
-        recording = subject.recording
-        # Each assertion that passed before this one, by the time at which it did.
-        self._earlier = {t: key for key, t in recording.passed.items() if t < subject.end}
+        recording = context.recording
+        self._earlier = context.earlier
         # For each line: its last place in the order of running, and the stretches that ran it.
         self._order: dict[ProjectFile, dict[int, int]] = defaultdict(dict)
         self._times: dict[tuple[ProjectFile, int], set[int]] = defaultdict(set)
-        lines = [each for each in recording.lines if each.time < subject.end]
+        lines = [each for each in recording.lines if each.time < context.end]
         self._count = len(lines)
         # The stretches in which the assertion itself ran, and the test's lines that bear on it.
         began = recording.began
         self._bearing = {0, max(self._earlier, default=began)} | {
             max((t for t, key in self._earlier.items() if key.line < line), default=began)
-            for _, line in subject.feeding | subject.touching
+            for _, line in context.feeding | context.touching
         }
         for index, (path, line, time) in enumerate(lines):
             self._order[files[path]][line] = index
@@ -78,30 +83,34 @@ class EditGuesser:
     def undoings(self) -> Iterator[Guess]:
         if not self._changed:
             return
-        yield whole_change(self._changed)
+        yield (whole := whole_change(self._changed))
         after = self._earlier.get(max(self._earlier, default=0))
         has_run = (self._has_run(file, file.changed_lines, after) for file in self._changed)
         # To set a constant in the middle of a test would overwrite the test's own patch of it.
-        reads_one = any(self._subject.names & file.changed_constants for file in self._changed)
+        reads_one = any(self._context.names & file.changed_constants for file in self._changed)
         if after and any(has_run) and not reads_one:
-            yield whole_change(self._changed, after)
-        edited = [file for file in self._changed if file.old]
+            times = (self._times.get((f, n), ()) for f in self._changed for n in f.changed_lines)
+            in_setup = any(0 in each for each in times)
+            yield replace(whole, when="call", after=after, spares_fixtures=in_setup)
+        edited = {file: file.undo for file in self._changed if file.undo and file.undo.after}
         for file in edited:
             for hunk in file.hunks if len(file.hunks) > 1 else ():
                 # To undo only an import would prove no more than that a crash is noticed.
                 near = {hunk.lines.start - 1, *hunk.lines} - file.import_lines
-                if self._has_run(file, near) and (not file.is_python or parse(hunk.undo.after)):
+                if self._has_run(file, near) and (
+                    not file.is_python or parse(hunk.undo.after or b"")
+                ):
                     yield self._undoing(hunk.undo, f":{hunk.lines.start}")
         for file in edited if len(self._changed) > 1 else ():
             if file in self._order or not file.is_python:
-                yield self._undoing(file.undo)
+                yield self._undoing(edited[file])
 
     def _has_run(
         self, file: ProjectFile, lines: set[int], after: AssertionKey | None = None
     ) -> bool:
         if not file.is_python:
-            return self._subject.starts_programs
-        since = self._subject.recording.passed[after] if after else 0
+            return self._context.starts_programs
+        since = self._context.recording.passed[after] if after else 0
         return any(time >= since for line in lines for time in self._times.get((file, line), ()))
 
     def _undoing(self, edit: FileEdit, line: str = "") -> Guess:
@@ -111,28 +120,47 @@ class EditGuesser:
     def mutants(self) -> Iterator[Guess]:
         priced: list[tuple[float, Mutation, ProjectFile, _Place | None]] = []
         places = sorted(self._places(), key=lambda place: place.cost)[:_MOST_STATEMENTS]
-        simple = [place for place in places if not hasattr(place.statement.node, "body")]
-        for place in simple[:1] if self._subject.expects_silence else ():
-            noises = made_to_print(place.statement.node, place.file.lines)
-            priced += ((place.cost + each.cost, each, place.file, place) for each in noises)
+        for place, step in self._steps_to_put_in(places):
+            mutation = inserted_before(place.statement.node, place.file.lines, step)
+            priced.append((place.cost + mutation.cost, mutation, place.file, place))
         for place in places:
             file = place.file
-            mutator = Mutator(file.lines, self._order.get(file, ()), self._subject.texts)
+            mutator = Mutator(file.lines, self._order.get(file, ()), self._context.texts)
             for index, mutation in enumerate(mutator.mutations(place.statement.node)):
                 cost = place.cost + mutation.cost + _ANOTHER_OF_THE_SAME * index
                 priced.append((cost, mutation, file, place))
-        for file in self._changed if self._subject.starts_programs else ():
+        for file in self._changed if self._context.starts_programs else ():
             priced += ((each.cost, each, file, None) for each in self._of_script(file))
         for _, mutation, file, where in sorted(priced, key=lambda each: each[0]):
             if edit := file.with_line(mutation.line, mutation.text):
                 yield self._mutant(file, mutation, edit, where)
+
+    def _steps_to_put_in(self, places: list[_Place]) -> Iterator[tuple[_Place, str]]:
+        """For an assertion that is hard to fail by taking anything away."""
+        simple = [place for place in places if not hasattr(place.statement.node, "body")]
+        for place in simple[:1] if self._context.expects_silence else ():
+            yield place, 'print("XX")'
+            yield place, 'print("XX", file=__import__("sys").stderr)'
+        for attribute in self._context.attributes:
+            # The variables by which the project itself reads it.
+            texts = (file.text for file in self._order)
+            holders = {
+                name for text in texts for name in re.findall(rf"(\w+)\.{attribute}\b", text)
+            }
+            steps = (
+                (place, f"{name}.{attribute} = None")
+                for place in simple
+                for name in handed_on(place.statement.node)
+                if name in holders
+            )
+            yield from islice(steps, _MOST_INSERTED)
 
     def _of_script(self, file: ProjectFile) -> Iterator[Mutation]:
         """In another language than Python, all that we know to do is to drop a line."""
         lines = dict(enumerate(file.lines, 1)) if file.is_script and not file.is_python else {}
         for number in sorted(file.changed_lines & lines.keys()):
             if (text := lines[number].strip()) and not text.startswith(b"#"):
-                shared = _words(text.decode()) & _words(*self._subject.texts)
+                shared = _words(text.decode()) & _words(*self._context.texts)
                 yield Mutation(_IN_A_SCRIPT + _A_WORD_OF_ITS_OWN * len(shared), number, b"\n")
 
     def _places(self) -> list[_Place]:
@@ -149,7 +177,7 @@ class EditGuesser:
             for statement in file.statements
             if (place := self._place(file, statement, used))
         ]
-        wanted = _words(*self._subject.names, *self._subject.texts)
+        wanted = _words(*self._context.names, *self._context.texts)
         shared = [
             wanted & _words(_text_of(file, statement), *(h.name for h in statement.holders[-1:]))
             for _, file, statement, *_ in places
@@ -169,22 +197,22 @@ class EditGuesser:
         times = {time for line in statement.lines for time in self._times.get((file, line), ())}
         constants = statement.constants
         if constants & used or (constants and is_changed and file in self._order):
-            return _Place(cost + _ON_IMPORT, file, statement, "setup", None)
+            return _Place(cost + _ON_IMPORT, file, statement, "setup")
         if not times:
             # A program that was given an environment of its own has logged nothing.
-            may_run = self._subject.starts_programs and file not in self._order
+            may_run = self._context.starts_programs and file not in self._order
             is_tried = is_changed and may_run
-            return _Place(_NOT_SEEN_TO_RUN, file, statement, "setup", None) if is_tried else None
+            return _Place(_NOT_SEEN_TO_RUN, file, statement, "setup") if is_tried else None
         last = max(times & self._bearing - {0} or times)
         cost += _FOR_ANOTHER_ASSERTION * (last not in self._bearing)
         index = max(self._order[file].get(line, 0) for line in statement.lines)
         cost += _RAN_FIRST * (1 - index / self._count) + _ON_IMPORT * statement.runs_on_import
-        if not last:
-            return _Place(cost + _IN_SETUP, file, statement, "setup", None)
+        if not last or (0 in times and self._context.reads_a_fixture):
+            return _Place(cost + _IN_SETUP, file, statement, "setup")
         # If it ran for the earlier assertions too, they are spared.
         after = self._earlier.get(last) if any(0 < time < last for time in times) else None
-        is_fair = after and self._subject.may_start_after(after)
-        return _Place(cost, file, statement, "call", after if is_fair else None)
+        is_fair = after and self._context.may_start_after(after)
+        return _Place(cost, file, statement, "call", after if is_fair else None, 0 in times)
 
     def _mutant(
         self, file: ProjectFile, mutation: Mutation, edit: FileEdit, place: _Place | None
@@ -204,6 +232,7 @@ class EditGuesser:
             place.after if place else None,
             target=".".join([project.module_name(file.path), *holders]),
             code=repr(_as_marker(shown, file, number, new)),
+            spares_fixtures=place.spares_fixtures if place else False,
         )
 
 

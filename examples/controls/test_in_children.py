@@ -1,6 +1,6 @@
 """One-line controls that break code in another process: a command, a daemon and a bash harness.
 
-pytest --procsafe-controls examples/controls/in_children.py
+pytest --procsafe-controls examples/controls
 """
 
 import re

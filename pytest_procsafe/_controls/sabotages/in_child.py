@@ -1,11 +1,9 @@
-"""Each Python program that a trial starts runs a copy of this, as its `sitecustomize`.
-
-That may be any Python 3, so this keeps to old syntax, and imports little until it is needed.
-"""
+"""Sabotages and logs in a Python program that a trial starts. It imports little until it must."""
 
 import marshal
 import os
 import sys
+from importlib.machinery import SourceFileLoader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,7 +11,7 @@ if TYPE_CHECKING:
     from types import FrameType
     from typing import Any
 
-# Files beside the copy: what to break, whose lines to log, the log, and that an order had effect.
+# Files of the trial: what to break, whose lines to log, the log, and that an order had effect.
 ORDERS, WATCHED, LINES, OBEYED = "orders", "watched", "lines", "obeyed"
 _MOST_REPEATS = 1000  # of one line, after which its function goes on at its own speed
 
@@ -105,8 +103,31 @@ def _when_defined(file: str, name: str, then: "Callable[[Any], None]") -> None:
     sys.addaudithook(on_audit)
 
 
-def _obey(directory: str, package: str, file: str, name: str, pickled: bytes) -> None:
+def import_instead(
+    file: str, source: bytes, on_import: "Callable[[], None]"
+) -> "Callable[[], None]":
+    """Has `source` stand in for the file when that is imported. Gives what undoes this."""
+    loader: Any = SourceFileLoader
+    original = loader.get_code
+
+    def get_code(self: SourceFileLoader, name: str) -> "Any":
+        if not (self.path.endswith(base) and os.path.realpath(self.path) == file):
+            return original(self, name)
+        on_import()
+        return compile(source, self.path, "exec", dont_inherit=True)
+
+    base, loader.get_code = os.path.basename(file), get_code
+    return lambda: setattr(loader, "get_code", original)
+
+
+def _obey(
+    directory: str, package: str, file: str, name: str, pickled: bytes, source: "bytes | None"
+) -> None:
+    imported: list[None] = []
+
     def sabotage(module: "Any") -> None:
+        if imported:
+            return
         import pickle
         from importlib import util
 
@@ -123,27 +144,16 @@ def _obey(directory: str, package: str, file: str, name: str, pickled: bytes) ->
     def note_use() -> None:
         os.close(os.open(os.path.join(directory, OBEYED), os.O_WRONLY | os.O_CREAT))
 
+    if source is not None:
+        import_instead(file, source, lambda: imported.append(None))
     _when_defined(file, name, sabotage)
 
 
 _applied: "list[Any]" = []  # kept, or they would undo themselves
 
 
-def _start() -> None:
-    directory = os.path.dirname(__file__)
-    sys.path[:] = [each for each in sys.path if each != directory]
-    this = sys.modules.pop(__name__)
-    try:
-        __import__(__name__)  # the one that we have hidden
-    except ImportError:
-        sys.modules[__name__] = this
-    if sys.hexversion >= 0x030B0000:
-        for order in _read(directory, ORDERS):
-            _obey(directory, *order)
-        watched = _read(directory, WATCHED)
-        if watched:
-            _log_lines(directory, watched)
-
-
-if __name__ == "sitecustomize":
-    _start()
+def start(directory: str) -> None:
+    for order in _read(directory, ORDERS):
+        _obey(directory, *order)
+    if watched := _read(directory, WATCHED):
+        _log_lines(directory, watched)

@@ -15,10 +15,11 @@ from pytest_procsafe._controls.sabotages.kinds import (
     Returns,
     Sabotage,
 )
-from pytest_procsafe._controls.search.guess import Guess, Subject
+from pytest_procsafe._controls.search.context import AssertionContext
+from pytest_procsafe._controls.search.guess import Guess
 from pytest_procsafe._controls.search.project_files import ProjectFiles
 from pytest_procsafe._controls.source.assertions import AssertionKey
-from pytest_procsafe._controls.trial.literals import Opaque, as_far_as_written, near
+from pytest_procsafe._controls.trial.literals import Opaque, as_far_as_written, is_in, near
 from pytest_procsafe._controls.trial.recording import RecordedCall
 from pytest_procsafe._controls.trial.trial import When
 
@@ -52,30 +53,25 @@ _MOST_CALLS = 40
 _MOST_ARGUMENTS = 3
 
 
-def _guess(sabotage: Sabotage, when: When, after: AssertionKey | None) -> Guess:
-    code = repr(sabotage)
-    account = code.removeprefix("sabotage.")
-    return Guess(sabotage, Proof.STUB, account, when, after, sabotage.target, code)
-
-
 class StubGuesser:
     """Makes the guesses for one assertion, from a recording of a test that reached it."""
 
-    def __init__(self, subject: Subject, files: ProjectFiles) -> None:
-        self._subject = subject
-        self._assertion = subject.assertion
-        self._recording = subject.recording
+    def __init__(self, context: AssertionContext, files: ProjectFiles) -> None:
+        self._context = context
+        self._assertion = context.assertion
+        self._recording = context.recording
         self._files = files
-        self._calls = [call for call in subject.recording.calls if call.time < subject.end]
+        self._calls = [call for call in context.recording.calls if call.time < context.end]
         self._of_target = defaultdict(list)
         for call in self._calls:
             self._of_target[call.target].append(call)
         # Text that only the assertion has would fail even `"never printed" not in output`.
-        ran = {each.path for each in subject.recording.lines}
+        ran = {each.path for each in context.recording.lines}
         self._hints = [
             each
-            for each in subject.literals
-            if not isinstance(each, str | bytes) or any(files[path].has_text(each) for path in ran)
+            for each in context.literals
+            if not isinstance(each, str | bytes)
+            or any(is_in(files[path].text, each) for path in ran)
         ]
 
     def guesses(self) -> Iterator[Guess]:
@@ -83,33 +79,43 @@ class StubGuesser:
         for call, cost in sorted(self._priced_calls(), key=lambda pair: pair[1])[:_MOST_CALLS]:
             for scope_cost, nth, after in self._scopes(call):
                 for kind_cost, sabotage in self._sabotages(call, nth):
-                    guess = _guess(sabotage, "setup" if call.in_setup else "call", after)
+                    guess = self._guess(sabotage, "setup" if call.in_setup else "call", after)
                     total = cost + scope_cost + kind_cost
                     costs[guess] = min(total, costs.get(guess, total))
         costs.update((guess, _A_PROGRAM + n) for n, guess in enumerate(self._programs()))
         return filter(self.is_fair, sorted(costs, key=costs.__getitem__))
 
+    def _guess(self, sabotage: Sabotage, when: When, after: AssertionKey | None) -> Guess:
+        code, target = repr(sabotage), sabotage.target
+        account = code.removeprefix("sabotage.")
+        spares_fixtures = when == "call" and (
+            (target, 0) in self._recording.programs
+            or any(call.in_setup for call in self._of_target.get(target, ()))
+        )
+        return Guess(sabotage, Proof.STUB, account, when, after, target, code, spares_fixtures)
+
     def _programs(self) -> Iterator[Guess]:
-        earlier = {t: key for key, t in self._recording.passed.items() if t < self._subject.end}
         for name, time in reversed(self._recording.programs):
-            if time < self._subject.end:
+            if time < self._context.end:
                 for returncode in (0, 1):
                     when: When = "call" if time else "setup"
-                    yield _guess(Program(name, returncode), when, earlier.get(time))
+                    yield self._guess(
+                        Program(name, returncode), when, self._context.earlier.get(time)
+                    )
 
     def _feeds(self, call: RecordedCall) -> bool:
-        return call.time > self._subject.start or not self._subject.feeding.isdisjoint(call.lines)
+        return call.time > self._context.start or not self._context.feeding.isdisjoint(call.lines)
 
     def _priced_calls(self) -> Iterator[tuple[RecordedCall, float]]:
         steps: dict[float, dict[RecordedCall, int]] = defaultdict(dict)
         for call in reversed(self._calls):
             ancestry = call.ancestry
-            if call.time > self._subject.start:
+            if call.time > self._context.start:
                 cost = 0.0
             elif self._feeds(call):
                 cost = _FEEDS_THE_ASSERTION
             else:
-                is_apart = self._subject.touching.isdisjoint(call.lines)
+                is_apart = self._context.touching.isdisjoint(call.lines)
                 cost = _UNRELATED if is_apart else _SHARES_A_VARIABLE
             step = steps[cost].setdefault(ancestry[-1], len(steps[cost]))
             # However deep, a constructor that is given what the assertion reads is a good place.
@@ -174,27 +180,32 @@ class StubGuesser:
 
     def _shows(self, parameter: str, value: object) -> bool:
         """A parameter that the assertion names, or whose value it spells, likely shows in it."""
-        return parameter in self._subject.names or value in self._subject.literals
+        return parameter in self._context.names or value in self._context.literals
 
     def is_fair(self, guess: Guess) -> bool:
         """Not if identical calls of a function would differ, which fails even `f(1) == f(1)`."""
-        if guess.after is None and guess.sabotage.call is None:
+        context, nth = self._context, guess.sabotage.call
+        splits_setup_from_call = guess.spares_fixtures or (nth and guess.when == "setup")
+        if splits_setup_from_call and context.reads_a_fixture:
+            return False
+        if nth and context.reads_an_import:
+            return False
+        if guess.after is None and nth is None:
             return True
         if guess.after and not isinstance(guess.sabotage, Diversion):
-            return self._subject.may_start_after(guess.after)
+            return context.may_start_after(guess.after)
         began = self._recording.passed.get(guess.after, 0) if guess.after else 0
         broken = [
             call
             for call in self._of_target.get(guess.sabotage.target, ())
             if call.time > began and call.in_setup <= (guess.when == "setup")
         ]
-        if nth := guess.sabotage.call:
+        if nth:
             broken = broken[nth - 1 : nth]
         affected = {above for call in broken for above in call.ancestry}
-        reads_setup = self._subject.may_compare_with_unbroken("call")
 
         def feeds(call: RecordedCall) -> bool:
-            return call.caller is None and (self._feeds(call) or (call.in_setup and reads_setup))
+            return call.caller is None and self._feeds(call)
 
         return not any(
             (twin.fingerprint, repr(twin.returned)) == (call.fingerprint, repr(call.returned))
