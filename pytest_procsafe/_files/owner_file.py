@@ -18,7 +18,7 @@ _LONGEST_TEST_ID = 1000
 
 
 class OwnerRecord(NamedTuple):
-    """What an `OWNER` file says. docs/scratch.md gives the format."""
+    """What an `OWNER` file says. docs/reference.md gives the format."""
 
     pid: int
     start: float

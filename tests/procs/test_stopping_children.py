@@ -230,6 +230,23 @@ def test_a_signal_that_ends_the_run_ends_its_children(suite, way, number):
     assert (suite.path / "asked").exists()
 
 
+def test_a_child_does_not_outlive_a_program_that_is_killed_as_it_starts_it(suite):
+    program = """
+        import os, pytest_procsafe
+        from pytest_procsafe._tracking.tracker import Tracker
+
+        procs = pytest_procsafe.Procs()
+        Tracker.pin = lambda *_: os.kill(os.getpid(), 9)  # our first step once it has a pid
+        procs.spawn(["sleep", "300"])
+        """
+    # This returns once the idle shell, which holds the same stderr, has done its work.
+    assert suite.run([sys.executable, suite.write("program.py", program)]).code == -9
+    survivors = suite.survivors()
+    for each in survivors:
+        each.kill()
+    assert survivors == []
+
+
 def test_to_end_on_a_signal_to_reload_is_no_graceful_stop(procs):
     script = "trap exit HUP; echo up; while :; do sleep 0.01; done"
     child = procs.spawn(["sh", "-c", script], ready_output="up")

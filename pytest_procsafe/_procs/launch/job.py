@@ -59,14 +59,14 @@ class Job:
         self.owner.width = width  # for an orphan that proves nothing
         tracker = place.tracker
         self._mark = tracker.new_mark(self.owner)
+        if place.will:  # we may be killed before we learn its pid
+            place.will.put(self, StopTree(None, self._mark, terms))
         try:
             popen, self.keyboard = command.start(
                 self.outputs, self._mark, tracker.variable(self._mark)
             )
         except BaseException as error:
-            tracker.forget(self.owner)
-            for output in self.outputs:
-                output.detach()
+            self._let_go()
             if not isinstance(error, OSError | KeyError):
                 raise
             command.keep_its_secrets()
@@ -203,8 +203,11 @@ class Job:
         for leader in (self.launcher, self.leader, *self.under_its_shell):
             leader.has_ended()
             leader.close()
-        self._place.tracker.forget(self.owner)
         self.close_keyboard()
+        self._let_go()
+
+    def _let_go(self) -> None:
+        self._place.tracker.forget(self.owner)
         for output in self.outputs:
             self._place.reader.unfollow(output)
             output.detach()

@@ -47,7 +47,7 @@ def _make_will() -> will.Will:
 class StopTree(will.Duty):
     """Only without a keeper, which would do it."""
 
-    leader: Process
+    leader: Process | None  # None while it is being started
     mark: int
     terms: StopTerms
 
@@ -55,10 +55,14 @@ class StopTree(will.Duty):
 
     @classmethod
     def carry_out(cls, duties: Sequence[Self], entries: Sequence[object]) -> None:
-        marked = _Marked({duty.mark for duty in duties}, [duty.leader for duty in duties])
+        leaders = [duty.leader for duty in duties if duty.leader]
+        marked = _Marked({duty.mark for duty in duties}, leaders)
         marked.processes()  # while the leaders still show which processes are below them
         began = time.monotonic()
-        asked = [signals.ask_to_stop(duty.leader, duty.terms.signal) for duty in duties]
+        asked = [
+            signals.ask_to_stop(duty.leader, duty.terms.signal) if duty.leader else []
+            for duty in duties
+        ]
         deadlines = [began + duty.terms.seconds for duty in duties]
         for processes, deadline in zip(asked, deadlines, strict=True):
             waiting.wait_gone(processes, deadline - time.monotonic())
