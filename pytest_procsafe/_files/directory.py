@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
@@ -52,6 +54,20 @@ def write_file(path: str, content: bytes) -> None:
     try:
         while content:
             content = content[os.write(descriptor, content) :]
+    finally:
+        os.close(descriptor)
+
+
+def read_file(path: str, start: int, size: int, parent: int | None = None) -> bytes:
+    """Whoever is changing the file, or its kind, can neither lead us elsewhere nor block us."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+    try:
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            raise OSError(errno.EINVAL, "no longer a regular file")
+        content = b""
+        while chunk := os.pread(descriptor, size - len(content), start + len(content)):
+            content += chunk
+        return content
     finally:
         os.close(descriptor)
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from pytest_procsafe._core.unpatched import os, time
-from pytest_procsafe._files.directory import write_file
+from pytest_procsafe._files.directory import read_file, write_file
 from pytest_procsafe._system import table
 from pytest_procsafe._system.linux import read_bytes
 
@@ -152,12 +152,7 @@ def _content(directory_descriptor: int) -> bytes:
         raise UnreadableOwnerFile("OWNER is not a regular file")
     if status.st_size > _LARGEST_FILE:
         raise UnreadableOwnerFile(f"OWNER is larger than {_LARGEST_FILE} bytes")
-    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-    descriptor = os.open(FILE_NAME, flags, dir_fd=directory_descriptor)
-    try:
-        return os.read(descriptor, _LARGEST_FILE)
-    finally:
-        os.close(descriptor)
+    return read_file(FILE_NAME, 0, _LARGEST_FILE, directory_descriptor)
 
 
 def parse(content: bytes) -> OwnerRecord:

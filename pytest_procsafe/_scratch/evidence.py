@@ -1,6 +1,5 @@
 """One run's directory of evidence, and what is kept there for each test."""
 
-import errno
 import re
 import stat
 from contextlib import suppress
@@ -10,7 +9,7 @@ from pytest_procsafe._core.redact import escape, redact, without_kept_secrets
 from pytest_procsafe._core.test_ids import parse_id
 from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._files import tree
-from pytest_procsafe._files.directory import exists, make_private, write_file
+from pytest_procsafe._files.directory import exists, make_private, read_file, write_file
 from pytest_procsafe._files.owned import OwnedDirectory
 from pytest_procsafe._files.owner_file import FILE_NAME as OWNER
 from pytest_procsafe._files.usage import mount_points
@@ -140,20 +139,6 @@ def _copy(source: str, status: os.stat_result, target: str) -> None:
     if stat.S_ISLNK(status.st_mode):
         os.symlink(_masked(os.readlink(source)), target)
     else:
-        write_file(target, without_kept_secrets(_content(source, status.st_size)))
+        write_file(target, without_kept_secrets(read_file(source, 0, status.st_size)))
         os.chmod(target, status.st_mode & 0o777)
     os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns), follow_symlinks=False)
-
-
-def _content(path: str, size: int) -> bytes:
-    # A process that the test left running may be changing the file, or its kind.
-    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    try:
-        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-            raise OSError(errno.EINVAL, "no longer a regular file")
-        content = b""
-        while chunk := os.read(descriptor, size - len(content)):
-            content += chunk
-        return content
-    finally:
-        os.close(descriptor)

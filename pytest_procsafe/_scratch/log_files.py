@@ -8,6 +8,7 @@ from typing import NamedTuple
 from pytest_procsafe._core import redact
 from pytest_procsafe._core.unpatched import os
 from pytest_procsafe._files import tree
+from pytest_procsafe._files.directory import read_file
 from pytest_procsafe._files.usage import mount_points
 
 # server.log, error_log, log.1, nohup.out, stderr, or anything in a directory named log or logs
@@ -46,10 +47,6 @@ def _ends_in(directory: str) -> dict[str, bytes]:
 
 def _end_of(path: str) -> bytes:
     """Whole lines, for half a secret would not be recognised."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    try:
-        start = max(os.fstat(descriptor).st_size - _LAST_BYTES, 0)
-        end = os.pread(descriptor, _LAST_BYTES, start)
-    finally:
-        os.close(descriptor)
+    start = max(os.lstat(path).st_size - _LAST_BYTES, 0)
+    end = read_file(path, start, _LAST_BYTES)
     return b"[earlier lines are left out]\n" + end.partition(b"\n")[2] if start else end
