@@ -35,8 +35,7 @@ ONE_WORKER = (*XDIST[:2], "-n1")
 
 def run(suite, tests, *options, junit=True, **more):
     """`tests` is the text of one file, or of several by their names."""
-    for name, text in (tests if isinstance(tests, dict) else {"it": tests}).items():
-        suite.write(f"test_{name}.py", SERVER + text)
+    suite.write_cases(tests if isinstance(tests, dict) else {"it": tests}, SERVER)
     command = suite.pytest_command(*options, **more)
     return suite.run([each for each in command if junit or "--junitxml" not in each])
 
@@ -44,11 +43,6 @@ def run(suite, tests, *options, junit=True, **more):
 def failure(result, file, name):
     case = f".//testcase[@classname='test_{file}'][@name='{name}']"
     return result.junit.find(f"{case}/failure").text
-
-
-def verdicts(result, file):
-    rows = [row for row in result.report["tests"] if row["id"].startswith(f"test_{file}.py::")]
-    return {row["id"].split("::")[1]: row["verdict"] for row in rows}
 
 
 def evidence(suite, file):
@@ -263,7 +257,9 @@ def test_could_not_grade_shows_it_too(captured):
 
 
 def test_a_wide_child_fails_the_test_during_which_it_died(captured):
-    failed = {name for name, verdict in verdicts(captured, "wide").items() if verdict != "pass"}
+    failed = {
+        name for name, verdict in captured.of_case("wide").verdicts.items() if verdict != "pass"
+    }
     assert failed == {"test_during", "test_later", "test_after_a_restart"}
     assert "exited with status 3, and the test neither" in failure(captured, "wide", "test_during")
     assert "| OOPS" in failure(captured, "wide", "test_during")
@@ -286,20 +282,22 @@ def test_commands_with_one_name_are_told_apart(captured):
 
 
 def test_a_death_explains_a_failure_and_is_no_second_one(captured):
-    failed = {name for name, each in verdicts(captured, "explained").items() if each == "fail"}
+    failed = {
+        name for name, each in captured.of_case("explained").verdicts.items() if each == "fail"
+    }
     assert failed == {"test_fails", "test_ungraded"}
     assert failure(captured, "explained", "test_fails").count("was killed by SIGSEGV") == 1
 
 
 @pytest.mark.parametrize("name", ["test_caught", "test_skips", "test_raises"])
 def test_a_death_is_not_lost_with_an_exception_in_the_block(captured, name):
-    assert verdicts(captured, "caught")[name] == "fail"
+    assert captured.of_case("caught").verdicts[name] == "fail"
     assert "was killed by SIGSEGV" in failure(captured, "caught", name)
 
 
 def test_such_a_death_is_reported_once(captured):
     assert captured.junit_results("test_raises") == ["failure"]
-    assert verdicts(captured, "caught")["test_later"] == "pass"
+    assert captured.of_case("caught").verdicts["test_later"] == "pass"
 
 
 def test_the_logs_of_a_wide_fixtures_directory_are_evidence(captured):
@@ -312,7 +310,7 @@ def test_the_logs_of_a_wide_fixtures_directory_are_evidence(captured):
 
 
 def test_a_fork_that_is_killed_leaves_none_of_its_own_children(without_junit):
-    assert verdicts(without_junit, "fork") == {"test_it": "pass"}
+    assert without_junit.verdicts["test_it"] == "pass"
 
 
 LIVE = """
@@ -356,7 +354,7 @@ def uncaptured(request, tmp_path_factory):
 
 
 def test_without_capture_each_line_is_shown_under_its_childs_name(uncaptured):
-    assert verdicts(uncaptured, "live")["test_lines"] == "pass"
+    assert uncaptured.of_case("live").verdicts["test_lines"] == "pass"
     assert "web | started\nweb | LIVE\nprintf | unfinished token=***\n" in uncaptured.output
 
 
