@@ -58,7 +58,7 @@ class Procs:
         will = None if is_looked_after else will_of_this_process()
         self._place = Workplace(self._tracker, keeper, Reader(), will)
         self._children: list[Supervisor] = []
-        self._bystander_checks: list[Callable[[], None]] = []
+        self._closing_checks: list[Callable[[], None]] = []
         self._ports: Ports | None = None
         self._closed = False
         self._opened = self._tracker.open_epoch()
@@ -79,7 +79,7 @@ class Procs:
                 raise
 
     def close(self) -> None:
-        """Check the bystanders, stop the children, youngest first, and fail if one has died."""
+        """Check bystanders and timeouts, stop the children, youngest first, and judge deaths."""
         was_closed, self._closed = self._closed, True
         if was_closed or os.getpid() != self._tracker.pid:  # a fork that unwinds does not own them
             return
@@ -93,7 +93,7 @@ class Procs:
             raise min(errors, key=lambda error: isinstance(error, CouldNotGrade))
 
     def _closing_steps(self) -> Iterator[Callable[[], object]]:
-        yield from self._bystander_checks
+        yield from self._closing_checks
         # All before any is stopped, which may make another fail.
         jobs = [each.job for each in reversed(self._children) if each.prepare_to_stop()]
         yield from stopping_steps(self._tracker, jobs)
@@ -176,9 +176,11 @@ class Procs:
         seconds = check.seconds("timeout", timeout)
         transcript = self._new_transcript(Label(command.argv), streams=2)
         try:
-            return running.run(self._place, command, transcript, seconds, self._grace)
+            result, checks = running.run(self._place, command, transcript, seconds, self._grace)
         finally:
             self._finish(transcript)
+        self._closing_checks += checks
+        return result
 
     def make_orphan(
         self,
@@ -209,7 +211,7 @@ class Procs:
         child = self._start(command, Label(command.argv), Readiness(), StopTerms(seconds=0))
         child.was_asked()  # its own check says more
         site = spawns.calling_line(self._tracker.current.file)
-        self._bystander_checks.append(partial(bystanders.assert_untouched, child, site))
+        self._closing_checks.append(partial(bystanders.assert_untouched, child, site))
         return Child(child)
 
     def free_port(self) -> int:

@@ -1,6 +1,6 @@
 """Runs a command to its end, and grades it."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from typing import NamedTuple
 
 from pytest_procsafe._core.verdict import Verdict, could_not_grade, fail
@@ -17,6 +17,7 @@ from pytest_procsafe._tracking.owners import Member
 __tracebackhide__ = True
 
 _STOPPED = "run() has stopped what was left"
+_UNASKED = "The test did not ask how it ended. If it is meant to time out, assert .timed_out."
 _RESTART = "To restart a child, call child.restart()."
 
 
@@ -28,23 +29,48 @@ class Leaked(NamedTuple):
     identity: Identity
 
 
-@dataclass(frozen=True)
-class Result:
-    """What `Procs.run` gives."""
-
-    returncode: int | None  # None if something else in this process took the status
-    # Out of the repr, which pytest prints: they are not redacted.
-    stdout: str = field(repr=False)
-    stderr: str = field(repr=False)
+class _Outcome(NamedTuple):
+    returncode: int | None
     timed_out: bool
-    leaked: list[Leaked]
     verdict: Verdict
-    _ending: str = field(repr=False)
-    _transcript: Transcript = field(repr=False, compare=False)
+    words: str
+
+
+class Result:
+    """What `Procs.run` gives. It knows whether the test has asked how the command ended."""
+
+    def __init__(self, outcome: _Outcome, leaked: list[Leaked], transcript: Transcript) -> None:
+        self.stdout, self.stderr = (each.text() for each in transcript.outputs)
+        self.leaked = leaked
+        self._outcome = outcome
+        self._transcript = transcript
+        self._was_asked = False
+
+    def __repr__(self) -> str:
+        """Without the output, which is not redacted: pytest prints this."""
+        returncode, timed_out, verdict, _ = self._outcome
+        return f"Result({returncode=}, {timed_out=}, leaked={self.leaked}, {verdict=})"
+
+    def _ask(self) -> _Outcome:
+        self._was_asked = True
+        return self._outcome
+
+    @property
+    def returncode(self) -> int | None:
+        """None if something else in this process took the status."""
+        return self._ask().returncode
+
+    @property
+    def timed_out(self) -> bool:
+        return self._ask().timed_out
+
+    @property
+    def verdict(self) -> Verdict:
+        return self._ask().verdict
 
     @property
     def reason(self) -> str:
-        return f"{self._transcript.label} {self._ending}"
+        return f"{self._transcript.label} {self._ask().words}"
 
     def assert_passed(self) -> None:
         """Make the command's verdict the test's."""
@@ -53,10 +79,15 @@ class Result:
         if self.verdict is Verdict.COULD_NOT_GRADE:
             could_not_grade(f"{self.reason}\n{self._transcript.tail()}")
 
+    def _require_asked(self) -> None:
+        if not self._was_asked:
+            could_not_grade(f"{self.reason}\n{_UNASKED}\n{self._transcript.tail()}")
+
 
 def run(
     place: Workplace, command: Command, transcript: Transcript, timeout: float, grace: float
-) -> Result:
+) -> tuple[Result, list[Callable[[], None]]]:
+    """With the checks that are due when its `Procs` closes."""
     job = Job(place, command, transcript, StopTerms(), place.tracker.current.width)
     members: list[Member] = []
     try:
@@ -79,10 +110,10 @@ def run(
         verdict = Verdict.FAIL
     else:
         verdict = Verdict.PASS if returncode == 0 and not timed_out else Verdict.COULD_NOT_GRADE
-    stdout, stderr = (each.text() for each in job.outputs)
-    transcript.shorten()
     leaked = [Leaked(each.pid, each.command, (each.pid, each.start)) for each in left]
-    return Result(returncode, stdout, stderr, timed_out, leaked, verdict, ending, transcript)
+    result = Result(_Outcome(returncode, timed_out, verdict, ending), leaked, transcript)
+    transcript.shorten()
+    return result, [result._require_asked] if timed_out else []
 
 
 def _advice(left: list[Member], transcript: Transcript) -> str:
