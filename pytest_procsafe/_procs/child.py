@@ -81,7 +81,7 @@ class Child:
             supervisor.give_up("was stopped" if supervisor.job.is_over else supervisor.ending())
 
     def _fail(self, what_happened: str) -> NoReturn:
-        fail(self._supervisor.message(what_happened))
+        fail(self._supervisor.message(what_happened + self._supervisor.daemon_hint()))
 
     def _fail_for_its_end(self, when: str) -> NoReturn:
         self._supervisor.was_asked()
@@ -120,13 +120,14 @@ class Child:
                 f"printed nothing that {wanted} in what was kept, but {search.missed:,} bytes had "
                 "been left out before this call. Call it earlier, or give it a later mark()"
             )
+        after = f", after the {'mark' if since else 'last match'}" if start else ""
         if supervisor.job.wait(_EXITING_SECONDS if search.is_over else 0):
-            self._fail_for_its_end(f"before it printed anything that {wanted}")
+            self._fail_for_its_end(f"before it printed anything that {wanted}{after}")
         if search.is_over:
-            self._fail(f"closed its output before it printed anything that {wanted}")
+            self._fail(f"closed its output before it printed anything that {wanted}{after}")
         hint = supervisor.buffering_hint(start)
         why = supervisor.job.explanation()
-        self._fail(f"printed nothing that {wanted} within {seconds:g} s{hint}{why}")
+        self._fail(f"printed nothing that {wanted} within {seconds:g} s{after}{hint}{why}")
 
     def send(self, text: str | bytes) -> None:
         """Type this at its terminal, or write it to its stdin. No newline is added."""

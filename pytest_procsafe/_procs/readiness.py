@@ -294,4 +294,5 @@ class _Function(Sign):
 class _Daemon(Sign):
     def missing(self, job: Job) -> str | None:
         has_left_one = job.launcher.has_ended() and not job.launcher.returncode and job.members()
-        return None if has_left_one else "its launcher has not left a daemon"
+        missing = "its launcher has not left a daemon, as daemonizes=True expects"
+        return None if has_left_one else missing

@@ -25,6 +25,8 @@ _BUFFERING = (
     "A program may buffer its output when that is no terminal. Try tty=True, "
     "or PYTHONUNBUFFERED=1 for Python."
 )
+_DETACHED = "If it puts itself in the background, as it seems to, pass daemonizes=True."
+_PRINTED_LATE = "\nThe end of its output came only as it was being stopped."
 
 # Of every open `Procs`, oldest first: one test's checks may speak of a wider fixture's child.
 _open: dict["Supervisor", None] = {}
@@ -94,9 +96,13 @@ class Supervisor:
                 if signs.daemonizes:
                     self.job.adopt_daemon(wait.port.holder if wait.port else None)
                 unless_ready.pop_all()
-            elif search and not search.match:
-                failure += self.buffering_hint(search.position)
+            else:
+                if search and not search.match:
+                    failure += self.buffering_hint(search.position)
+                failure += self.daemon_hint()
+                printed = output.position()
         if failure:
+            failure += _PRINTED_LATE * (output.position() > printed)
             self.give_up(failure)
         self.port = wait.port.number if wait.port else None
         leader = self.job.leader.process
@@ -194,6 +200,14 @@ class Supervisor:
 
     def give_up(self, what_happened: str) -> NoReturn:
         could_not_grade(self.message(what_happened))
+
+    def daemon_hint(self) -> str:
+        """For a leader that has ended, and left a process in a session of its own."""
+        launcher = self.job.launcher
+        if self._signs.daemonizes or not launcher.has_ended():
+            return ""
+        sessions = {each.process.session for each in self.job.members()}
+        return f"\n{_DETACHED}" if sessions - {launcher.process.pid} else ""
 
     def buffering_hint(self, since: int) -> str:
         """For output that has not come from a tree which still runs."""

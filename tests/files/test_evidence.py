@@ -14,7 +14,7 @@ from litter import (
     python,
     reachable_directory,
 )
-from suites import IMPATIENT, PYTEST, XDIST, Suite
+from suites import IMPATIENT, ONE_WORKER, PYTEST, XDIST, Suite
 
 from pytest_procsafe import expect_could_not_grade
 from pytest_procsafe._files.names import run_name
@@ -160,8 +160,8 @@ class Kept:
 
 
 @pytest.fixture(scope="module", params=[(), XDIST], ids=["serial", "xdist"])
-def shared(request, tmp_path_factory):
-    return Kept(Suite(tmp_path_factory.mktemp("kept")), request.param)
+def shared(request, new_suite):
+    return Kept(new_suite(), request.param)
 
 
 @pytest.mark.parametrize("name", ["fails", "ungraded", "setup", "teardown", "leaks", "strict"])
@@ -279,7 +279,7 @@ def test_a_test_that_takes_its_worker_down_keeps_its_evidence_with_secrets_maske
             os._exit(1)
         """,
     )
-    result = suite.pytest("-p", "xdist", "-n1")
+    result = suite.pytest(*ONE_WORKER)
     run, files = kept(suite)
     assert files == {
         "test_crashes/scratch/log": "last words ***",
@@ -297,7 +297,7 @@ def test_an_interrupted_worker_has_its_evidence_named(suite):
             raise KeyboardInterrupt
         """,
     )
-    result = suite.pytest("-p", "xdist", "-n1")
+    result = suite.pytest(*ONE_WORKER)
     run, files = kept(suite)
     assert files == {"test_stopped/scratch/n": "so far"}
     assert run in printed_places(result)

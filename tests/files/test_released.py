@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from litter import DAY, edit_owner
-from suites import IMPATIENT, Suite
+from suites import IMPATIENT
 
 from pytest_procsafe import owned_scratch
 from pytest_procsafe._cli.main import main
@@ -80,9 +80,9 @@ def test_its_evidence_stays_for_a_day(stored):
 
 
 @pytest.fixture(scope="module")
-def today(tmp_path_factory):
+def today(new_suite):
     """The same suite, run by this release."""
-    suite = Suite(tmp_path_factory.mktemp("released"))
+    suite = new_suite()
     suite.write("suite.py", (RELEASED / "suite.py").read_text())
     return suite, suite.pytest("suite.py", "-k", "not dies", *IMPATIENT).report
 

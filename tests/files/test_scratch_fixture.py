@@ -9,7 +9,7 @@ from litter import (
     kept,
     reachable_directory,
 )
-from suites import XDIST, Suite
+from suites import XDIST
 
 
 def test_a_suite_that_uses_none_of_it_gets_no_file_and_no_import(suite, root):
@@ -242,9 +242,9 @@ AFTER_ANOTHER_TEST = {
 
 
 @pytest.fixture(scope="module")
-def successors(tmp_path_factory):
+def successors(new_suite):
     """A run in which each of those tests is followed by one that checks its own scratch."""
-    suite = Suite(tmp_path_factory.mktemp("successors"))
+    suite = new_suite()
     suite.write("outside/tmp/file", "precious")
     suite.write(
         "test_a.py",

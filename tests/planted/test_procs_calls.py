@@ -88,8 +88,23 @@ def test_ungraded_launcher_fails(procs):
 
 
 def test_ungraded_launcher_leaves_nothing(procs):
-    """its launcher has not left a daemon"""
+    """its launcher has not left a daemon, as daemonizes=True expects"""
     procs.spawn(["true"], daemonizes=True)
+
+
+DETACHES = "setsid sleep 300 & until grep -q sleep /proc/$!/comm; do :; done"
+
+
+def test_ungraded_a_daemon_is_not_expected(procs):
+    """exited with status 0 before it was ready ... pass daemonizes=True"""
+    procs.spawn(sh(DETACHES), ready_path="never")
+
+
+def test_fail_assert_stops_reaches_only_a_launcher(procs):
+    """before assert_stops() signalled it ... pass daemonizes=True"""
+    child = procs.spawn(sh(DETACHES))
+    child.wait()
+    child.assert_stops()
 
 
 def test_pass_the_leader_gets_its_signal_and_its_time_first(procs):
@@ -152,6 +167,26 @@ def test_ungraded_run_times_out(procs):
     for pid in result.stdout.split():
         procs.assert_gone(int(pid), within=0)
     result.assert_passed()
+
+
+def test_ungraded_run_times_out_unnoticed(procs):
+    """timed out after 0.05 s ... The test did not ask how it ended"""
+    assert "error" not in procs.run(plant.NAP, timeout=0.05).stderr
+
+
+def test_pass_the_test_asks_about_each_timeout(procs):
+    for name in ("timed_out", "returncode", "verdict", "reason"):
+        getattr(procs.run(plant.NAP, timeout=0), name)
+
+
+def test_ungraded_run_is_not_on_the_path(procs):
+    """cannot start true: ... It is not on PATH, which is /nowhere"""
+    procs.run(["true"], env={"PATH": "/nowhere"})
+
+
+def test_ungraded_run_has_no_path(procs):
+    """cannot start no-such-program: ... env= replaces the whole environment, and has no PATH"""
+    procs.run(["no-such-program"], env={"PYTHONUNBUFFERED": "1"})
 
 
 def test_ungraded_run_cannot_start(procs):
@@ -291,7 +326,7 @@ def test_fail_run_leaks_a_daemon_that_has_reset_its_limits(procs):
 
 def test_pass_a_child_that_has_lost_both_marks_is_stopped_with_its_parent(procs):
     code = f"import os, resource; {plant.DROP_MARK}; os.system('sleep 300 & echo $!; wait')"
-    child = procs.spawn([sys.executable, "-ISc", code], env={}, ready_output=r"\d\n")
+    child = procs.spawn([sys.executable, "-Wignore", "-ISc", code], env={}, ready_output=r"\d\n")
     child.stop()
     procs.assert_gone(int(child.output), within=0)
 
@@ -431,9 +466,23 @@ def test_fail_assert_stops_comes_too_late(procs):
 
 
 def test_fail_assert_output_times_out(procs):
-    """printed nothing that matches 'up' within 0.05 s ... | up"""
+    """printed nothing that matches 'up' within 0.05 s, after the mark ... | up"""
     child = procs.spawn(sh(UP), ready_output="up")
     child.assert_output("up", since=child.mark(), within=0.05)
+
+
+def test_fail_assert_output_goes_on_from_the_last_match(procs):
+    """printed nothing that matches 'u' within 0 s, after the last match ... | up"""
+    child = procs.spawn(sh(UP))
+    child.assert_output("p", within=60)
+    child.assert_output("u", within=0)
+
+
+def test_ungraded_output_comes_only_as_it_is_stopped(procs):
+    """does not match 'late' ... only as it was being stopped ... | late"""
+    # The launcher ends once the trap is set, and what it leaves prints on TERM.
+    worker = "trap 'echo late; exit' TERM; touch set; while :; do sleep 0.01; done"
+    procs.spawn(sh(f"({worker}) & until [ -e set ]; do :; done; exit 1"), ready_output="late")
 
 
 def test_fail_assert_output_of_a_child_that_ends(procs):

@@ -6,11 +6,10 @@ import os
 import re
 import shutil
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from suites import IMPATIENT, Suite, as_pid_1
+from suites import IMPATIENT, as_pid_1, at_once
 
 PLANTED = Path(__file__).parents[1] / "planted" / "test_procs_calls.py"
 REASONS = {
@@ -24,7 +23,7 @@ SETTINGS = [*IN_PYTEST, "outside pytest", "without pidfd"]
 
 
 def run_planted(suite, setting):
-    suite.use("plant.py", "deny.py", PLANTED.name)
+    suite.use("deny.py", PLANTED.name)
     if setting in IN_PYTEST:
         result = suite.pytest(*IMPATIENT, guard=setting == "guard")
         rows = {row["id"].split("::")[1]: row for row in result.report["tests"]}
@@ -41,11 +40,9 @@ def run_planted(suite, setting):
 
 
 @pytest.fixture(scope="module")
-def planted(tmp_path_factory):
-    """Gives a setting's run. They are made side by side, for each waits out many short timeouts."""
-    suites = {setting: Suite(tmp_path_factory.mktemp("calls")) for setting in SETTINGS}
-    with ThreadPoolExecutor() as threads:
-        runs = {each: threads.submit(run_planted, suites[each], each) for each in SETTINGS}
+def planted(new_suite):
+    """Gives a setting's run."""
+    runs = at_once(lambda setting: run_planted(new_suite(), setting), SETTINGS)
     return lambda setting: runs[setting].result()
 
 

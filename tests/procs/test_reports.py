@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from suites import IMPATIENT, XDIST, Suite, wait_for
+from suites import IMPATIENT, ONE_WORKER, wait_for
 
 SERVER = """
     import os, signal, pytest
@@ -30,7 +30,6 @@ SERVER = """
         with Procs() as procs:
             yield start(procs, "web")
     """
-ONE_WORKER = (*XDIST[:2], "-n1")
 
 
 def run(suite, tests, *options, junit=True, **more):
@@ -187,9 +186,9 @@ ADOPTED = """
 
 
 @pytest.fixture(scope="module")
-def adopted(tmp_path_factory):
+def adopted(new_suite):
     """Under the guard, whose keeper learns how an orphan ended."""
-    return run(Suite(tmp_path_factory.mktemp("adopted")), ADOPTED)
+    return run(new_suite(), ADOPTED)
 
 
 @pytest.mark.parametrize(
@@ -204,9 +203,9 @@ def test_the_death_of_a_server_that_is_not_our_child_fails(adopted, name, said):
 
 
 @pytest.fixture(scope="module", params=["serial, guard", "xdist, no guard"])
-def captured(request, tmp_path_factory):
+def captured(request, new_suite):
     """One run of all those files, whose `suite` is an attribute of its result."""
-    suite = Suite(tmp_path_factory.mktemp("captured"))
+    suite = new_suite()
     files = {
         "printing": PRINTING,
         "wide": WIDE,
@@ -222,8 +221,8 @@ def captured(request, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def without_junit(tmp_path_factory):
-    suite = Suite(tmp_path_factory.mktemp("without_junit"))
+def without_junit(new_suite):
+    suite = new_suite()
     return run(suite, {"printing": PRINTING, "fork": FORK}, junit=False, guard=False)
 
 
@@ -345,10 +344,10 @@ TOKENS = """
     """
 
 
-@pytest.fixture(scope="module", params=[(), ONE_WORKER], ids=["serial", "xdist"])
-def uncaptured(request, tmp_path_factory):
-    suite = Suite(tmp_path_factory.mktemp("uncaptured"))
-    result = run(suite, {"live": LIVE, "tokens": TOKENS}, "-s", "-qq", *request.param)
+@pytest.fixture(scope="module")
+def uncaptured(worker, new_suite):
+    suite = new_suite()
+    result = run(suite, {"live": LIVE, "tokens": TOKENS}, "-s", "-qq", *worker)
     result.suite = suite
     return result
 

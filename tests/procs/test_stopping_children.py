@@ -187,7 +187,7 @@ def test_a_daemons_return_code_is_its_own(suite, adopter):
         "the test": as_pid_1,
     }[adopter]()
     release = tuple(map(int, os.uname().release.partition("-")[0].split(".")[:2]))
-    may_be_unknown = adopter == "init" and release < (6, 15)
+    may_be_unknown = adopter == "init" and (release < (6, 15) or not hasattr(os, "pidfd_open"))
     allowed = {"3 -11\n", *["None -11\n", "3 unknown\n", "None unknown\n"] * may_be_unknown}
     assert suite.run([*prefix, *program]).output in allowed
 

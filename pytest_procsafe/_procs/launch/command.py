@@ -68,6 +68,14 @@ class Command(NamedTuple):
                 return self._replace(cwd=cwd)
         return self
 
+    def path_hint(self, error: Exception) -> str:
+        program = self.argv[0]
+        if not isinstance(error, FileNotFoundError) or error.filename != program or "/" in program:
+            return ""
+        if not self.inherits_env and "PATH" not in (self.env or ()):
+            return "\nenv= replaces the whole environment, and has no PATH."
+        return f"\nIt is not on PATH, which is {os.pathsep.join(os.get_exec_path(self.env))}"
+
     def start(
         self, outputs: list[Output], mark: int, mark_variable: str
     ) -> tuple["subprocess.Popen[bytes]", int | None]:

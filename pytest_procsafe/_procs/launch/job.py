@@ -70,7 +70,8 @@ class Job:
             if not isinstance(error, OSError | KeyError):
                 raise
             command.keep_its_secrets()
-            could_not_grade(f"cannot start {transcript.label.command()}: {error}")
+            hint = command.path_hint(error)
+            could_not_grade(f"cannot start {transcript.label.command()}: {error}{hint}")
         # Only an ignored SIGCHLD lets a child vanish before we have reaped it.
         process = tree.look(popen.pid) or Process(popen.pid, 0, 0, 0, "", "", False)
         tracker.pin(process, self.owner)
