@@ -32,6 +32,7 @@ def test_tidy(tmp_path, scratch, procs, monkeypatch):
     CLEARED_AT_EXIT.append(tempfile.TemporaryDirectory())
     procs.free_port()
     monkeypatch.setattr(tempfile, "tempdir", "/tmp")  # short, for the manager's socket
+    monkeypatch.setenv("TMPDIR", "/tmp")
     with multiprocessing.Manager():
         assert not os.path.exists("/tmp/strangers")
 """

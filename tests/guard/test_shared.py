@@ -175,7 +175,10 @@ JOINED_AT_EXIT = """
 worker = multiprocessing.get_context("fork").Process(target=time.sleep, args=[300])
 def test_it(): worker.start()
 """
-BUSY = "executor = ProcessPoolExecutor(1)\ndef test_it(): executor.submit(time.sleep, 300)"
+BUSY = """
+executor = ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+def test_it(): executor.submit(time.sleep, 300)
+"""
 # The code and the options of runs that give a shared process its 5 s.
 OUTLIVED = {
     "never stopped, keeper": (NEVER_STOPPED, ()),
