@@ -76,6 +76,8 @@ def handle(arguments: argparse.Namespace) -> NoReturn:
     argv = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     if not argv:
         arguments.refuse("no command was given")
+    if arguments.contain and argv[:2] in (["host", "--"], ["network", "--"]):
+        arguments.refuse(f"write --contain={argv[0]}, without a space")
     report = None if arguments.report is None else os.path.abspath(arguments.report)
     if report:
         from pytest_procsafe._report import outputs

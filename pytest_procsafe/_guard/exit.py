@@ -50,18 +50,16 @@ class Exit:
 
     def _gather(self, first_mark: int) -> None:
         tracker = self._tracker
-        # The children of a `Procs` that nobody closed.
-        for member in tracker.members(
-            lambda each: each.owner.scope is Scope.PROCS and each.born > first_mark
-        ):
-            if member.is_root and member.process.alive:
-                tracker.transfer(member.process, self._the_run)
         if not self._keeper and not self._judge.postponed.shared:
             # A worker without a keeper leaves its shared processes to us.
             self._judge.postponed.shared = [*self._run.report.shared]
             for each in (each for leak in self._run.report.shared for each in leak.processes):
                 if (process := tree.look(each.pid)) and process.start == each.start:
                     tracker.pin(process, self._judge.shared)
+        # The children of a `Procs` that nobody has closed. An exit handler still may.
+        for member in tracker.members(lambda each: each.born > first_mark):
+            if (starter := member.claim.owner.starter) and member.is_root and member.process.alive:
+                self._judge.postpone(starter, [member], None)
 
     def _judge_those_that_nothing_will_stop(self) -> None:
         """At once, while `pytest.main()` can still return that."""

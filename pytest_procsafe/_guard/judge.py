@@ -43,7 +43,7 @@ class Judge:
         self._unstopped: dict[Owner, Leak] = {}
         self._failing: list[Leak] = []  # of the test that is being torn down
         # Nobody is left to judge the shared processes of a worker on another host.
-        is_remote = run.role is Role.WORKER and not (run.keeper or tracker.has_one_above)
+        is_remote = run.role is Role.WORKER and not (run.keeper or tracker.issued.has_tracker_above)
         self._is_strict = run.settings.strict or is_remote
         run.config.pluginmanager.register(self, "procsafe-judge")
 
@@ -89,14 +89,18 @@ class Judge:
             return False
         shared = _alive_by_owner(self._held(members))
         for owner, its in shared.items():
-            leak = self._leak(owner, its, item)
-            leak = leak._replace(grace=SHARED_SECONDS, stopped=True, cause=Cause.SHARED)
-            self.postponed.shared.append(leak)
+            self._run.add(Shared(self.postpone(owner, its, item)))
             self.sharers.append(owner)
-            self._run.add(Shared(leak))
-            for root in (each for each in its if each.is_root):
-                self._tracker.transfer(root.process, self.shared, root.claim.spawn)
         return bool(shared)
+
+    def postpone(self, owner: Owner, members: list[Member], item: pytest.Item | None) -> Leak:
+        """They have until the end of the run. Gives the leak that they will then be."""
+        leak = self._leak(owner, members, item)
+        leak = leak._replace(grace=SHARED_SECONDS, stopped=True, cause=Cause.SHARED)
+        self.postponed.shared.append(leak)
+        for root in (each for each in members if each.is_root):
+            self._tracker.transfer(root.process, self.shared, root.claim.spawn)
+        return leak
 
     def describe(self, members: list[Member]) -> list[Description]:
         return describe.members(members, str(self._run.config.rootpath))

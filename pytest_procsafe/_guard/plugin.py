@@ -72,7 +72,7 @@ class Guard:
         self._executors: dict[Owner, object] = {}  # the wide fixtures that are one
         self._by_node: dict[object, Owner] = {}
         self._told_secrets: set[str] = set()
-        self.first_mark = tracker.latest_mark
+        self.first_mark = tracker.issued.latest
         self._outer_owner, self._outer_guard = tracker.switch(self.the_run), tracker.guard
         tracker.guard = self
         spawns.watch_spawns()

@@ -10,7 +10,6 @@ answer its waitpid().
 
 import _signal  # type: ignore[import-not-found]
 import gc
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple, NoReturn
@@ -199,6 +198,8 @@ def _keep(keeper: Keeper, release: int, result: int, keep: Callable[[Keeper], by
         with suppress(BrokenPipeError):
             os.write(result, answer)
     except BaseException:
+        import traceback
+
         os.write(2, traceback.format_exc().encode(errors="replace"))
         signals.stop(keeper.remaining)
     finally:

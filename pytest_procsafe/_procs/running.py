@@ -88,7 +88,7 @@ def run(
     place: Workplace, command: Command, transcript: Transcript, timeout: float, grace: float
 ) -> tuple[Result, list[Callable[[], None]]]:
     """With the checks that are due when its `Procs` closes."""
-    job = Job(place, command, transcript, StopTerms(), place.tracker.current.width)
+    job = Job(place, command, transcript, StopTerms(), place.tracker.current)
     members: list[Member] = []
     try:
         timed_out = not job.wait(timeout)

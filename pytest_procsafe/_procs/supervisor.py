@@ -49,14 +49,14 @@ class Supervisor:
         self.transcript = transcript
         self.port: int | None = None
         self.program = ""
-        self.born = place.tracker.latest_mark
+        self.born = place.tracker.issued.latest
         self.obituary: str | None = None  # for later failures to mention, until it is restarted
         self._is_closed = False
         self._stopping = thread.RLock()  # a second thread's stop() must not return early
         self._place = place
         self._signs = signs
         self._terms = terms
-        self._width = place.tracker.current.width
+        self._starter = place.tracker.current
         self._is_accounted_for = False  # how this job ends, or has ended, is no news
         self._is_being_stopped = False
         self._may_fork_again = False
@@ -82,7 +82,7 @@ class Supervisor:
         output, signs = self.transcript.outputs[0], self._signs
         search = Search(signs.output, output.position()) if signs.output else None
         wait = readiness.ReadinessWait(signs, self.command.cwd, search)
-        self.job = Job(self._place, self.command, self.transcript, self._terms, self._width)
+        self.job = Job(self._place, self.command, self.transcript, self._terms, self._starter)
         self.command = self.command.from_here()
         self._is_accounted_for, self._may_fork_again = True, False
         with ExitStack() as unless_ready:

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 from pytest_procsafe._core.redact import escape
 from pytest_procsafe._core.verdict import Verdict
-from pytest_procsafe._report import junit, leak_text
+from pytest_procsafe._report import leak_text
 from pytest_procsafe._report.leak import SHOWN, Leak, LeakStatus
 from pytest_procsafe._report.run_report import (
     THE_RUN,
@@ -27,6 +27,8 @@ def publish(report: RunReport, files: ReportFiles | None, untold: list[Entry]) -
     if files is None:
         return
     if files.junit and (report.findings or not files.has_junit):
+        from pytest_procsafe._report import junit
+
         with failure_noted_in(report, files.junit):
             (junit.add_findings if files.has_junit else junit.write)(files.junit, report)
     if files.json:

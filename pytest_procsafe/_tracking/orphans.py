@@ -41,7 +41,7 @@ def is_orphan(process: ProcessLike) -> bool:
         return False
     # Its parent is above us. If it descends from us, that is proof.
     tracker = existing_tracker()
-    if tracker and (tracker.bears_our_mark(found.pid) or found.parent == tracker.keeper):
+    if tracker and (tracker.issued.is_borne_by(found.pid) or found.parent == tracker.keeper):
         return True
     if found.parent not in (1, _our_adopter()):
         return False

@@ -22,19 +22,24 @@ class Spawn(NamedTuple):
 class Owner:
     """A test, a fixture, a child of a `Procs` or the run: whatever must outlast its processes."""
 
-    __slots__ = ("ended", "file", "fixture", "mark", "marks", "node", "scope", "width")
+    __slots__ = ("ended", "file", "fixture", "mark", "marks", "node", "scope", "starter")
 
     def __init__(
         self, scope: Scope, node: str = "", fixture: str | None = None, file: str = ""
     ) -> None:
         self.scope = scope
-        self.width = scope  # how long it lasts, which a `Procs` knows better
         self.node = node  # the id of the test, class or module with which it ends
         self.fixture = fixture
         self.file = file
+        self.starter: Owner | None = None  # the test or fixture that started a child of a `Procs`
         self.ended = False
         self.mark = 0  # what its next process will bear; 0 until it needs one
         self.marks: list[int] = []
+
+    @property
+    def width(self) -> Scope:
+        """How long it lasts."""
+        return self.starter.width if self.starter else self.scope
 
     @property
     def test(self) -> str | None:

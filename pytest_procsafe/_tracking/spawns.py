@@ -117,7 +117,7 @@ def _mark_for_this_line() -> int | None:
     secrets = frozenset(secrets_of())  # `monkeypatch` will have taken them back when we describe it
     if tracker.guard:
         tracker.guard.found_secrets(secrets)
-    return tracker.new_mark(owner, Spawn(sites, _handle(caller), secrets))
+    return tracker.issued.new(owner, Spawn(sites, _handle(caller), secrets))
 
 
 def _wrap(spawn: Callable[..., int]) -> Callable[..., int]:

@@ -12,6 +12,7 @@ from pytest_procsafe._core.unpatched import os, thread, time
 from pytest_procsafe._system import multiprocessing, subreaper, table, tree
 from pytest_procsafe._system.process import Process
 from pytest_procsafe._tracking import marks, roots
+from pytest_procsafe._tracking.issued import IssuedMarks
 from pytest_procsafe._tracking.owners import Claim, Member, Owner, Spawn
 
 # A leak that forks and exits in a loop is found within a few looks. This only bounds the chase.
@@ -61,58 +62,28 @@ class Tracker:
         self.guard: GuardInCharge | None = None
         # What a thread starts goes to the wide owner that started the thread.
         self.thread_owners: WeakKeyDictionary[Thread, Owner] = WeakKeyDictionary()
-        self.latest_mark = marks.random_base()
-        self._marks: dict[int, tuple[Owner, Spawn | None]] = {}
-        self._epochs: list[int] = []
+        self.issued = IssuedMarks(self.outside, has_keeper=bool(keeper))
         self._claims: dict[int, Claim] = {}
         self._held: dict[Owner, set[int]] = {}  # the same, by owner
         self._roots: dict[int, _Root] = {}  # as of the last look
         self._read_again: set[int] = set()
         self._trusted_until = 0.0
         self._last_pid: int | None = None
-        self._inherited_mark = marks.own()
-        self._inherited_variable = os.environ.get(marks.VARIABLE)
-        self.has_one_above = self._inherited_variable is not None
         self.unmarked_children: dict[int, int] = {}  # their marks, where no limit can carry them
         self._orphans = (
-            roots.KeptOrphans(keeper, self.bears_our_mark)
+            roots.KeptOrphans(keeper, self.issued.is_borne_by)
             if keeper
-            else roots.MarkedOrphans(self.bears_our_mark)
+            else roots.MarkedOrphans(self.issued.is_borne_by)
         )
         self._look()
 
-    # Marking
-
-    def new_mark(self, owner: Owner, spawn: Spawn | None = None) -> int:
-        with self.lock:
-            self.latest_mark += 1
-            self._marks[self.latest_mark] = owner, spawn
-            owner.marks.append(self.latest_mark)
-            return self.latest_mark
-
-    def variable(self, mark: int) -> str:
-        """The value of the environment variable that carries `mark`."""
-        return f"{self._inherited_variable or ''} {mark}".lstrip()
-
-    def _wear_mark_of(self, owner: Owner) -> None:
-        if owner is self.outside and not self._epochs:
-            mark, variable = self._inherited_mark, self._inherited_variable
-        else:
-            if not owner.mark or (self._epochs and owner.mark < self._epochs[-1]):
-                owner.mark = self.new_mark(owner)
-            mark, variable = owner.mark, None if self.keeper else self.variable(owner.mark)
-        marks.give(0, mark)
-        if not self.keeper:
-            if variable is None:
-                os.environ.pop(marks.VARIABLE, None)
-            else:
-                os.environ[marks.VARIABLE] = variable
+    # Giving
 
     def switch(self, owner: Owner) -> Owner:
         """What is born from now on is `owner`'s. Returns the owner until now."""
         with self.lock:
             # In this order, so that what another thread starts meanwhile is seen, or is marked.
-            self._wear_mark_of(owner)
+            self.issued.wear(owner)
             self.catch_up()
             previous, self.current = self.current, owner
             return previous
@@ -121,21 +92,20 @@ class Tracker:
         """Gives a number. Until it is closed, a claim's `born` tells if it was born before."""
         with self.lock:
             self.catch_up()
-            self.latest_mark += 1
-            self._epochs.append(self.latest_mark)
-            self._wear_mark_of(self.current)
-            return self._epochs[-1]
+            self.issued.epochs.append(self.issued.next_number())
+            self.issued.wear(self.current)
+            return self.issued.epochs[-1]
 
     def close_epoch(self, epoch: int) -> None:
         with self.lock:
-            self._epochs.remove(epoch)
-            self._wear_mark_of(self.current)
+            self.issued.epochs.remove(epoch)
+            self.issued.wear(self.current)
 
     def pin(self, process: Process, owner: Owner, spawn: Spawn | None = None) -> None:
         """Record that this process, and so its tree, is `owner`'s."""
         with self.lock:
             claim = Claim(
-                owner, process.start, self.latest_mark, marks.UNMARKED, spawn, pinned=True
+                owner, process.start, self.issued.latest, marks.UNMARKED, spawn, pinned=True
             )
             self._record(process.pid, claim)
             self._read_again.add(process.pid)
@@ -143,7 +113,7 @@ class Tracker:
     def transfer(self, root: Process, owner: Owner, spawn: Spawn | None = None) -> None:
         """Give a whole tree to `owner`, with the orphans that it may have later."""
         with self.lock:
-            mark = owner.mark if owner is self.spared else self.new_mark(owner, spawn)
+            mark = owner.mark if owner is self.spared else self.issued.new(owner, spawn)
             for process in tree.walk(root, tree.children_reader()):
                 marks.give(process.pid, mark)
             self.pin(root, owner, spawn)
@@ -151,9 +121,7 @@ class Tracker:
     def forget(self, owner: Owner) -> None:
         """Drop an owner that has ended with no process left."""
         with self.lock:
-            for mark in owner.marks:
-                del self._marks[mark]
-            owner.marks.clear()
+            self.issued.withdraw(owner)
             for pid in [*self._held.get(owner, ())]:
                 # It is a zombie, which no later owner must inherit.
                 claim = self._claims[pid]._replace(owner=self.outside, born=0)
@@ -174,9 +142,8 @@ class Tracker:
     def holds_any(self) -> bool:
         """Whether any owner that can be judged may still have a process."""
         self.catch_up()
-        return self.may_hold(
-            [each for each, _ in self._marks.values() if each.scope < Scope.OUTSIDE]
-        )
+        owners = [*self.issued.owners.values()]  # at once, since a thread may be spawning
+        return self.may_hold([each for each, _ in owners if each.scope < Scope.OUTSIDE])
 
     def members(self, wanted: Wanted) -> list[Member]:
         """The live processes in the wanted trees, and the zombies that await a parent there."""
@@ -210,16 +177,6 @@ class Tracker:
     def is_pinned(self, process: Process) -> bool:
         claim = self._claims.get(process.pid)
         return claim is not None and claim.pinned and claim.start == process.start
-
-    def bears_our_mark(self, pid: int) -> bool:
-        return self._our_mark_on(pid, marks.of(pid)) is not None
-
-    def _our_mark_on(self, pid: int, worn: int) -> int | None:
-        if worn in self._marks:
-            return worn
-        if worn == marks.MAY_OUTLIVE:
-            return None
-        return next((mark for mark in marks.in_environment(pid) if mark in self._marks), None)
 
     def _tree_of(self, pid: int, claim: Claim, children: tree.Children) -> list[Member]:
         root = tree.look(pid)
@@ -284,7 +241,11 @@ class Tracker:
             if process is None:
                 return None
             # A new child may wear our current mark for a moment, until it is given its own.
-            if claim and claim.start == process.start and (claim.pinned or worn not in self._marks):
+            if (
+                claim
+                and claim.start == process.start
+                and (claim.pinned or worn not in self.issued.owners)
+            ):
                 claim = claim._replace(seen_mark=worn)
             elif root:
                 claim = self._new_claim(process, worn, root)
@@ -294,22 +255,22 @@ class Tracker:
 
     def _new_claim(self, process: Process, worn: int, root: _Root) -> Claim:
         """Whose is this process? The first rule that fits decides."""
-        mark = self._our_mark_on(process.pid, worn)
+        mark = self.issued.on(process.pid, worn)
         if root is _Root.FORK_SERVERS and mark != worn:  # its environment is the server's
             mark = None
-        if root is _Root.CHILD and self.unmarked_children.get(process.pid) in self._marks:
+        if root is _Root.CHILD and self.unmarked_children.get(process.pid) in self.issued.owners:
             mark = self.unmarked_children[process.pid]
         if mark is not None:
-            owner, spawn = self._marks[mark]
+            owner, spawn = self.issued.owners[mark]
             return Claim(owner, process.start, mark, worn, spawn)
         if root is _Root.CHILD and self._adopts_strangers():
             return Claim(self.outside, process.start, 0, worn)
         if root is not _Root.ORPHAN:  # we look at each change of owner, so it was born under this
-            return Claim(self.current, process.start, self.latest_mark, worn)
+            return Claim(self.current, process.start, self.issued.latest, worn)
         if worn == marks.MAY_OUTLIVE:
-            return Claim(self.spared, process.start, self.latest_mark, worn)
+            return Claim(self.spared, process.start, self.issued.latest, worn)
         return Claim(
-            self._widest_owner(process), process.start, self.latest_mark, worn, guessed=True
+            self._widest_owner(process), process.start, self.issued.latest, worn, guessed=True
         )
 
     def _adopts_strangers(self) -> bool:

@@ -1,7 +1,7 @@
 """What a newcomer is told, and that following it works."""
 
 import pytest
-from suites import IMPATIENT, PYTEST
+from suites import IMPATIENT, PROCSAFE, PYTEST
 
 OLD_SUITE = """
 import subprocess, unittest, plant
@@ -58,3 +58,27 @@ def test_a_long_command_loses_its_directories_before_its_end(suite):
         """,
     )
     assert "test_it: 1 process, python 300\n" in suite.pytest(*IMPATIENT).output
+
+
+def test_the_child_of_a_procs_that_nobody_closed_is_put_down_to_its_fixture(suite):
+    suite.write(
+        "test_it.py",
+        """
+        import plant, pytest
+        from pytest_procsafe import Procs
+
+        @pytest.fixture(scope="module")
+        def server():
+            return Procs().spawn(plant.NAP)
+
+        def test_it(server): pass
+        """,
+    )
+    result = suite.pytest()
+    assert (result.code, result.blamed) == (1, ["server"])
+    assert "never stopped it" in " ".join(result.output.split())
+
+
+def test_procsafe_run_does_not_take_a_kind_of_containment_for_the_command(suite):
+    result = suite.run([*PROCSAFE, "run", "--contain", "network", "--", "true"])
+    assert (result.code, "write --contain=network" in result.output) == (2, True)

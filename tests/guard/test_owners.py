@@ -312,7 +312,7 @@ def test_a_procs_that_nobody_closes_leaks(suite, backend):
         "import plant, pytest_procsafe\ndef test_it(): pytest_procsafe.Procs().spawn(plant.NAP)",
     )
     result = suite.pytest(*IMPATIENT, "-o", f"procsafe_backend={backend}")
-    assert (result.code, result.blamed) == (1, [None])
+    assert (result.code, result.blamed) == (1, ["test_it"])
 
 
 def test_a_worker_that_was_handed_over_and_forgotten_does_not_hang_the_exit(suite):

@@ -47,7 +47,7 @@ class Job:
         command: Command,
         transcript: Transcript,
         terms: StopTerms,
-        width: Scope,
+        starter: Owner,
     ) -> None:
         self.outputs = transcript.outputs
         self.is_over = False  # we have stopped it, or have begun to
@@ -56,14 +56,14 @@ class Job:
         self._terms = terms
         self._is_released = False
         self.owner = Owner(Scope.PROCS)
-        self.owner.width = width  # for an orphan that proves nothing
+        self.owner.starter = starter
         tracker = place.tracker
-        self._mark = tracker.new_mark(self.owner)
+        self._mark = tracker.issued.new(self.owner)
         if place.will:  # we may be killed before we learn its pid
             place.will.put(self, StopTree(None, self._mark, terms))
         try:
             popen, self.keyboard = command.start(
-                self.outputs, self._mark, tracker.variable(self._mark)
+                self.outputs, self._mark, tracker.issued.variable(self._mark)
             )
         except BaseException as error:
             self._let_go()
@@ -158,7 +158,7 @@ class Job:
     def _record(self, descendants: list[Process]) -> None:
         tracker = self._place.tracker
         for process in descendants:
-            if not tracker.bears_our_mark(process.pid) and not tracker.is_pinned(process):
+            if not tracker.issued.is_borne_by(process.pid) and not tracker.is_pinned(process):
                 tracker.pin(process, self.owner)
 
     def stop_leader(self) -> float:
