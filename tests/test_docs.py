@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from suites import PROCSAFE, Suite, as_pid_1
+from suites import PROCSAFE, as_pid_1
 
 import pytest_procsafe
 from pytest_procsafe import Child, Procs
@@ -123,12 +123,12 @@ def must_pass(block):
 
 
 @pytest.fixture(scope="module")
-def results_of(tmp_path_factory):
+def results_of(new_suite):
     """One pytest for each page."""
 
     @cache
     def run(page):
-        suite = Suite(tmp_path_factory.mktemp("page"))
+        suite = new_suite()
         files = [block for block in blocks_of(page) if block.file and block.language != "toml"]
         install(suite, files)
         tests = [block.file for block in files if must_pass(block)]
