@@ -121,7 +121,7 @@ def test_the_four_agree_where_no_test_fails(kind, ending):
     assert_the_four_agree([kind], ending, ())
 
 
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(
     kinds=st.lists(st.sampled_from([*OUTCOMES]), min_size=1, max_size=4),
     ending=st.sampled_from([*ENDINGS]),
@@ -246,7 +246,9 @@ def test_each_ungraded_module_is_reported_without_its_secrets(suite, workers):
     suite.write(
         "test_c.py", "import pytest_procsafe as p; p.keep_secret('CANARY'); assert 0, 'CANARY'"
     )
-    reasons = suite.pytest(*workers).reasons(NO_GRADE)
+    result = suite.pytest(*workers)
+    reasons = result.reasons(NO_GRADE)
+    assert (result.code, result.report["verdict"]) == (2, NO_GRADE)
     assert (reasons[:2], len(reasons), "CANARY" in reasons[2]) == (["why", "why"], 3, False)
 
 

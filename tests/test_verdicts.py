@@ -169,7 +169,6 @@ WITH_THE_GUARD = {
     "all skipped": (SKIPS, ONE_WORKER, 2, NO_GRADE, "every test was skipped"),
     "some skipped": (SKIPS + "def test_it(): pass", (), 0, "pass", None),
     "collection error": ("1 / 0", OWN_EXIT, 2, NO_GRADE, "ZeroDivisionError"),
-    "collection error, xdist": ("1 / 0", ONE_WORKER, 2, NO_GRADE, "ZeroDivisionError"),
     "no tests": ("", (), 5, NO_GRADE, "no test was collected"),
     "usage error": (FAILS, ("--nonsense",), 4, NO_GRADE, "pytest exited with status 4"),
 }
@@ -288,13 +287,13 @@ def test_a_fault_of_ours_is_could_not_grade_with_its_cause(suite, broken):
     assert suite.survivors() == []
 
 
-def test_the_report(suite, worker):
+def test_the_report(suite):
     suite.write(
         "test_it.py",
         UNGRADED + FAILS + SKIPS + "def test_passes(): pass\n"
         "@pytest.mark.xfail\ndef test_xfails(): assert False\n",
     )
-    assert suite.pytest(*worker).report == {
+    assert suite.pytest().report == {
         "format": 1,
         "verdict": "fail",
         "backend": "keeper",

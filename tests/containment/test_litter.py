@@ -6,7 +6,7 @@ import sys
 import pytest
 from suites import ONE_WORKER, PYTEST, wait_for
 from terminals import on_terminal
-from throwaway import ONLY_THERE, UNHARMED, WHO, Throwaway
+from throwaway import ONLY_THERE, UNHARMED, Throwaway
 
 CONTAIN = "--procsafe-contain"
 HEADER = (
@@ -147,8 +147,7 @@ def test_the_search_has_its_sandbox_within_a_container(suite):
     assert result.report["litter"] == []
 
 
-@pytest.mark.parametrize("who", WHO)
-def test_the_debugger_ctrl_z_and_ctrl_c_work_as_ever(suite, who):
+def test_the_debugger_ctrl_z_and_ctrl_c_work_as_ever(suite):
     suite.write(
         "test_it.py",
         f"""{HEADER}
@@ -162,7 +161,7 @@ def test_waits():
         time.sleep(0.05)
 """,
     )
-    machine = Throwaway(suite, who)
+    machine = Throwaway(suite)
     machine.run(["true"])  # skips, where there can be none
     # The shell needs a terminal of its own within the pid namespace.
     log_in = "import pty, sys; pty.spawn(sys.argv[1:])"

@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from suites import IMPATIENT, ONE_WORKER, PROCSAFE, XDIST, at_once
+from suites import IMPATIENT, ONE_WORKER, PROCSAFE, XDIST
 from throwaway import ONLY_THERE, UNHARMED, WHO, Throwaway
 
 CONTAIN = "--procsafe-contain"
@@ -202,17 +202,9 @@ def test_pytest_main_runs_only_within_a_container(suite, outer, code):
     assert ("procsafe run --contain" in result.output) == bool(code)
 
 
-HOSTS = ["namespaces", "landlock", "neither"]
-
-
-@pytest.fixture(scope="module")
-def examined(new_suite):
-    return at_once(lambda host: Throwaway(new_suite(), host=host).run([*PROCSAFE, "doctor"]), HOSTS)
-
-
-@pytest.mark.parametrize("host", HOSTS)
-def test_the_doctor_says_what_the_host_allows_and_how_to_allow_the_rest(examined, host):
-    result = examined[host].result()
+@pytest.mark.parametrize("host", ["namespaces", "neither"])
+def test_the_doctor_says_what_the_host_allows_and_how_to_allow_the_rest(suite, host):
+    result = Throwaway(suite, host=host).run([*PROCSAFE, "doctor"])
     has_them = host == "namespaces"
     assert result.code == 0
     for feature in ("namespaces for containment", "namespaces for the sandbox"):

@@ -70,20 +70,6 @@ def test_killing_by_name(suite, pattern):
     assert result.code == 0
 
 
-def test_the_tests_have_no_parent_death_signal(suite):
-    suite.write(
-        "test_it.py",
-        """
-        import ctypes
-        def test_it():
-            number = ctypes.c_int(-1)
-            ctypes.CDLL(None).prctl(2, ctypes.byref(number))
-            assert number.value == 0
-        """,
-    )
-    assert suite.pytest().verdicts == {"test_it": "pass"}
-
-
 def test_if_the_front_and_the_keeper_are_both_killed_the_run_stops_ungraded(suite):
     suite.write(
         "test_it.py",

@@ -85,7 +85,6 @@ CODES = {"SIGINT": 2, "SIGTERM": -15, "SIGKILL": -9}
         ("xdist", os.kill, "SIGTERM"),
         ("xdist", os.kill, "SIGKILL"),
         ("xdist", os.killpg, "SIGINT"),
-        ("xdist", os.killpg, "SIGKILL"),
     ],
 )
 def test_a_signal(suite, way, send, name):

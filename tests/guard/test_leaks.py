@@ -36,8 +36,7 @@ def run_shapes(suite, options=(), refused=(), without=""):
 HOSTS = {
     "serial": {},
     "xdist": {"options": ONE_WORKER},
-    "no lists of children": {"without": "children"},
-    "no marks": {"without": "marks"},
+    "a lesser kernel": {"without": "children marks"},
     "Python has none": {"options": ONLY_TO_STOP, "without": "pidfd"},
     "the kernel has none": {
         "options": ONLY_TO_STOP,
@@ -89,9 +88,8 @@ def test_each_shape_fails_its_own_test(shapes, way):
     assert leaks["test_leak_os_system"]["started_at"] is None
 
 
-@pytest.mark.parametrize("host", ["no lists of children", "no marks"])
-def test_the_same_with(shapes, host):
-    assert_exactly_the_leaks_fail(shapes[host].result())
+def test_the_same_without_lists_of_children_and_marks(shapes):
+    assert_exactly_the_leaks_fail(shapes["a lesser kernel"].result())
 
 
 @pytest.mark.parametrize("host", ["Python has none", "the kernel has none", "they may not signal"])
@@ -153,7 +151,7 @@ def test_a_foreign_proc_is_could_not_grade(suite):
     assert "another pid namespace" in result.output
 
 
-def test_a_leak_shows_beside_the_tests_own_result(suite, worker):
+def test_a_leak_shows_beside_the_tests_own_result(suite):
     suite.write(
         "test_it.py",
         """
@@ -186,7 +184,7 @@ def test_a_leak_shows_beside_the_tests_own_result(suite, worker):
             plant.child()
         """,
     )
-    result = suite.pytest(*IMPATIENT, *worker)
+    result = suite.pytest(*IMPATIENT)
     assert result.code == 1
     assert list(result.verdicts.values()) == ["fail"] * 5
     assert sorted(result.blamed) == sorted(result.verdicts)

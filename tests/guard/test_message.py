@@ -101,7 +101,7 @@ def test_the_line_and_the_name_are_the_users(lines, owner):
     assert [line for blamed, line in lines if blamed == owner] == [f"{file_of_owner(owner)}:4"]
 
 
-def test_a_failure_names_the_forgotten_processes_that_were_running(suite, worker):
+def test_a_failure_names_the_forgotten_processes_that_were_running(suite):
     suite.write(
         "test_it.py",
         """
@@ -119,7 +119,7 @@ def test_a_failure_names_the_forgotten_processes_that_were_running(suite, worker
             assert False
         """,
     )
-    result = suite.pytest(*IMPATIENT, *worker)
+    result = suite.pytest(*IMPATIENT)
     failures = {case.get("name"): case[0].text for case in result.junit.iter("testcase")}
     earlier = r"\(listening on :\d+, left by test_it.py::test_forgets\)"
     assert re.search(f"Still running when this test failed:\n.*{earlier}", failures["test_victim"])

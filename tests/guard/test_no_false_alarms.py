@@ -161,46 +161,50 @@ def test_an_ignored_sigchld_is_inherited_by_the_tests_but_loses_no_exit_status(s
     assert result.verdicts == {"test_inherited": "pass", "test_mask": "pass", "test_fails": "fail"}
 
 
-def test_we_keep_no_handle_alive(suite):
-    """pexpect, for one, ends its child in `__del__`."""
-    suite.write(
-        "test_it.py",
-        """
-        import gc, os, subprocess, weakref
+UNDISTURBED = {
+    "we keep no handle alive": """
+class Forker:  # pexpect, for one, ends its child in `__del__`
+    def __init__(self): os.waitpid(os.fork() or os._exit(0), 0)
 
-        class Forker:
-            def __init__(self): os.waitpid(os.fork() or os._exit(0), 0)
+def test_it(request):
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    child = subprocess.Popen(["true"])
+    child.wait()
+    handles = [weakref.ref(child), weakref.ref(Forker())]
+    del child
+    assert [handle() for handle in handles] == [None, None]
+""",
+    "a variable that is deleted after a fork is gone": """
+def test_it():
+    thing = set()
+    reference = weakref.ref(thing)
+    os.waitpid(os.fork() or os._exit(0), 0)
+    del thing
+    assert reference() is None
+""",
+    "atexit's register is no method": """
+class Holder:
+    register = atexit.register
 
-        def test_it():
-            gc.disable()
-            child = subprocess.Popen(["true"])
-            child.wait()
-            handles = [weakref.ref(child), weakref.ref(Forker())]
-            del child
-            assert [handle() for handle in handles] == [None, None]
-        """,
-    )
-    assert suite.pytest().verdicts == {"test_it": "pass"}
+def test_it(): assert Holder().register(int) is int
+""",
+    "there is no parent death signal": """
+def test_it():
+    number = ctypes.c_int(-1)
+    ctypes.CDLL(None).prctl(2, ctypes.byref(number))
+    assert number.value == 0
+""",
+}
 
 
-def test_watching_spawns_and_exit_handlers_changes_nothing(suite):
-    suite.write(
-        "test_it.py",
-        """
-        import atexit, os, weakref
+@pytest.fixture(scope="module")
+def watched(new_suite):
+    suite = new_suite()
+    suite.write_cases(UNDISTURBED, "import atexit, ctypes, gc, os, subprocess, weakref\n")
+    return suite.pytest()
 
-        class TestIt:
-            register = atexit.register
 
-            def test_a_deleted_variable_is_gone(self):
-                thing = set()
-                reference = weakref.ref(thing)
-                os.waitpid(os.fork() or os._exit(0), 0)
-                del thing
-                assert reference() is None
-
-            def test_register_is_no_method(self):
-                assert self.register(int) is int
-        """,
-    )
-    assert suite.pytest().code == 0
+@pytest.mark.parametrize("case", UNDISTURBED)
+def test_watching_changes_nothing(watched, case):
+    assert watched.of_case(case).verdicts == {"test_it": "pass"}

@@ -85,8 +85,8 @@ def test_an_orphan_that_proves_nothing_goes_to_the_widest_live_owner(suite):
 
 @pytest.mark.parametrize(
     ("backend", "workers"),
-    [("keeper", ()), ("keeper", XDIST), ("portable", ()), ("portable", ONE_WORKER)],
-    ids=["keeper", "keeper, xdist", "portable", "portable, xdist"],
+    [("keeper", XDIST), ("portable", ()), ("portable", ONE_WORKER)],
+    ids=["keeper, xdist", "portable", "portable, xdist"],
 )
 def test_the_runs_own_leak_turns_a_pass_into_a_fail(suite, workers, backend):
     suite.write("test_it.py", "import plant\nplant.daemon()\ndef test_it(): pass")

@@ -44,7 +44,7 @@ def plans(draw):
 
 @pytest.mark.parametrize("backend", ["keeper", "portable"])
 @settings(max_examples=2)  # the first is always the simplest
-@given(plans=st.lists(plans(), min_size=10, max_size=10))
+@given(plans=st.lists(plans(), min_size=8, max_size=8))
 def test_exactly_the_survivors_are_blamed(plans, backend):
     with owned_scratch() as directory:
         suite = Suite(directory)

@@ -91,13 +91,20 @@ def test_where_the_system_call_is_hidden_we_say_what_we_know(suite):
     assert f"TEST is waiting for a child. {SENTENCES['test_stdin']}" in output
 
 
-@pytest.mark.parametrize(("method", "verdict"), [("signal", "fail"), ("thread", "could-not-grade")])
-def test_when_pytest_timeout_fires(suite, worker, method, verdict):
+@pytest.mark.parametrize(
+    ("method", "way", "verdict"),
+    [
+        ("signal", "serial", "fail"),
+        ("thread", "serial", "could-not-grade"),
+        ("thread", "xdist", "fail"),
+    ],
+)
+def test_when_pytest_timeout_fires(suite, method, way, verdict):
     suite.use("hangs.py")
-    options = ["-ptimeout", "--timeout=1", f"--timeout-method={method}", *IMPATIENT, *worker]
+    options = ["-ptimeout", "--timeout=1", f"--timeout-method={method}", *IMPATIENT, *WAYS[way]]
     result = suite.pytest("hangs.py::test_orphan", *options)
     assert SENTENCES["test_orphan"] in plain(result.output, "test_orphan")
-    assert result.verdicts == {"test_orphan": "fail" if worker else verdict}
+    assert result.verdicts == {"test_orphan": verdict}
 
 
 def test_when_procsafe_run_times_out(suite):

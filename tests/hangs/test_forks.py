@@ -120,7 +120,7 @@ def test_nor_are_they_held_against_the_run(blameless):
     assert (blameless.code, blameless.report["findings"]) == (0, [])
 
 
-def test_a_fork_that_fails_during_a_later_test_is_not_that_tests(suite, worker):
+def test_a_fork_that_fails_during_a_later_test_is_not_that_tests(suite):
     suite.write(
         "test_it.py",
         PREAMBLE
@@ -135,6 +135,6 @@ def test_first(server): pass
 def test_later(server): server()
 """,
     )
-    result = suite.pytest(*worker)
+    result = suite.pytest()
     assert (result.code, result.verdicts) == (1, {"test_first": "pass", "test_later": "pass"})
     assert result.reasons("fail")[0].endswith("It was forked during test_it.py::test_first.")

@@ -3,20 +3,20 @@
 import os
 import signal
 
-without = os.environ["WITHOUT"]
-if without == "pidfd":
+without = os.environ["WITHOUT"].split()
+if "pidfd" in without:
     vars(os).pop("pidfd_open", None)
     vars(signal).pop("pidfd_send_signal", None)
 
 from pytest_procsafe._system import portable, subreaper, table  # noqa: E402
 from pytest_procsafe._tracking import marks  # noqa: E402
 
-if without == "children":
+if "children" in without:
     table.lists_children = lambda: False
     table.last_pid = lambda: None
-if without in ("marks", "linux"):
+if "marks" in without or "linux" in without:
     marks.in_limit = False
-if without == "linux":
+if "linux" in without:
     subreaper.unavailable = lambda: "only Linux has subreapers"
     for name, function in vars(portable).items():
         if callable(function) and hasattr(table, name):
