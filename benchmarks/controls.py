@@ -1,89 +1,146 @@
-"""What the gate's question to git costs, what one control costs, and what unused ones cost."""
+"""Controls and the gate through each interface, small and ten times as large."""
 
 import subprocess
+from functools import partial
 from xml.etree import ElementTree
 
-from benchmarks.measure import best, heading, ms, project, row, run_pytest
+from benchmarks.measure import (
+    PROCSAFE,
+    best,
+    heading,
+    ms,
+    project,
+    run_pytest,
+    table,
+    timings,
+)
 from pytest_procsafe._controls.gate import novelty
 from pytest_procsafe._controls.gate.git import Difference
 from pytest_procsafe._controls.source.sources import Sources
 
 APP = "def add(a, b):\n    return a + b\n"
-HEADER = "import pytest\nfrom pytest_procsafe import sabotage\nfrom app import add\n"
-MARKER = '@pytest.mark.positive_control(sabotage.returns("app.add", -1), fails="add(0,")\n'
-CONTROLS = 40
+HEADER = """\
+import os, subprocess, sys, pytest, app
+from pytest_procsafe import sabotage
+
+def by_hand(monkeypatch):
+    monkeypatch.setattr(app, "add", lambda a, b: -1)
+"""
+RETURNS = 'sabotage.returns("app.add", -1)'
+ADDS = "app.add(1, 1) == 2"
+IN_A_CHILD = 'subprocess.call([sys.executable, "-c", "import app; exit(app.add(0, 0))"]) == 0'
+# Each kind of sabotage, and a check that it fails.
+KINDS = {
+    "a function": ("by_hand", ADDS),
+    "returns": (RETURNS, ADDS),
+    "argument": ('sabotage.argument("app.add", b=0)', ADDS),
+    "rewrite": ('sabotage.rewrite("app.add", "a + b", "0")', ADDS),
+    "edit": ('sabotage.edit("app.py", "a + b", "0")', ADDS),
+    "env": ('sabotage.env(BROKEN="1")', '"BROKEN" not in os.environ'),
+    "program": ('sabotage.program("true", 1)', 'subprocess.call(["true"]) == 0'),
+    "returns, in a Python child": (RETURNS, IN_A_CHILD),
+}
+OURS = ["-p", "pytest_procsafe"]
+GATE = [*OURS, "--procsafe-gate=main"]
 
 
-def module(tests, assertions=1, marker=""):
-    return HEADER + "".join(
-        f"\n\n{marker}def test_{test}():\n"
-        + "".join(f"    assert add({n}, {test}) == {n + test}\n" for n in range(assertions))
-        for test in range(tests)
-    )
+def module(tests, check=ADDS, sabotage=None):
+    marker = f"@pytest.mark.positive_control({sabotage})\n" if sabotage else ""
+    return HEADER + "".join(f"{marker}def test_{n}():\n    assert {check}\n" for n in range(tests))
 
 
 def git(path, *arguments):
     identity = ["-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.invalid"]
-    subprocess.run(["git", *identity, *arguments], cwd=path, check=True, capture_output=True)
+    argv = ["git", *identity, "-c", "commit.gpgsign=false", *arguments]
+    return subprocess.run(argv, cwd=path, check=True, capture_output=True, text=True).stdout
 
 
-def finding_what_is_new(files, tests):
-    text = module(tests, assertions=4)
-    with project({f"tests/test_{n}.py": f"{text}# {n}\n" for n in range(files)}) as path:
+def commit(path):
+    if not (path / ".git").exists():
         git(path, "init", "--initial-branch=main")
-        git(path, "add", "--all")
-        git(path, "commit", "--message=base")
-        for n in range(5):
-            (path / f"tests/test_{n}.py").write_text(text + "    assert add(1, 1) == 2\n")
+        (path / ".gitignore").write_text("__pycache__\n")
+    git(path, "add", "--all")
+    git(path, "commit", "--message=change")
 
-        def find():
-            change = novelty.in_difference(
-                Difference.since("main", path.resolve()), Sources(), lambda _: True
-            )
-            assert len(change.assertions) == 5
 
-        time = best({"find": find})["find"]
-    row(f"{files * tests * 4:,} assertions in {files:,} files, 5 files changed", ms(time))
+def whole_runs(tests):
+    """The change mends one function, and adds tests of it."""
+    with project({"app.py": APP.replace("+", "-")}) as path:
+        commit(path)
+        (path / "app.py").write_text(APP)
+        run, file = partial(run_pytest, path), path / "test_it.py"
+        one = "test_it.py::test_0[control:returns(app.add)]"
+        gentle = ["-o", "procsafe_gate_requires=test"]
+        merge = [*PROCSAFE, "merge", "a.json", "a.json"]
+        file.write_text(module(tests, sabotage=RETURNS))
+        run(*OURS)
+        marked = {
+            "markers: only checked": partial(run, *OURS),
+            "markers: one control, by its id": partial(run, *OURS, one),
+            "markers: --procsafe-controls": partial(run, *OURS, "--procsafe-controls"),
+            "markers: --procsafe-gate": partial(run, *GATE),
+            "markers: --procsafe-partial": partial(
+                run, *GATE, "--procsafe-partial", "--procsafe-report=a.json"
+            ),
+            "procsafe merge": partial(
+                subprocess.run, merge, cwd=path, check=True, capture_output=True
+            ),
+        }
+        times = best(marked, rounds=1)
+        file.write_text(module(tests))
+        run(*OURS)
+        plain = {
+            "no markers: the tests alone": partial(run, *OURS),
+            "no markers: --procsafe-gate": partial(run, *GATE, expect=1),
+            "no markers: --procsafe-suggest": partial(run, *GATE, "--procsafe-suggest", expect=1),
+            "no markers: procsafe_gate_requires=test": partial(run, *GATE, *gentle, expect=1),
+            "no markers: --procsafe-prove": partial(run, *GATE, "--procsafe-prove"),
+        }
+        return timings(times | best(plain, rounds=1))
+
+
+def control_times(path, *options):
+    """The least that a control took, with both its runs, in each module."""
+    run_pytest(path, *OURS, "--procsafe-controls", "--junitxml=junit.xml", *options)
+    times = {}
+    for case in ElementTree.parse(path / "junit.xml").iter("testcase"):
+        if "[control:" in case.get("name"):
+            times.setdefault(case.get("classname"), []).append(float(case.get("time")))
+    return {name: min(each) for name, each in times.items()}
 
 
 def one_control(other_tests):
-    files = {f"test_{n}.py": module(100) for n in range(other_tests // 100)}
-    files |= {"app.py": APP, "test_controlled.py": module(CONTROLS, marker=MARKER)}
-    with project(files) as path:
-        run_pytest(path, "-p", "procsafe", "--procsafe-controls", "--junitxml=junit.xml")
-        cases = ElementTree.parse(path / "junit.xml").iter("testcase")
-        times = [float(case.get("time")) for case in cases if "[control:" in case.get("name")]
-    assert len(times) == CONTROLS
-    row(f"one control, with both its runs, beside {other_tests:,} tests", ms(sum(times) / CONTROLS))
+    files = {f"test_other_{n}.py": module(100) for n in range(other_tests // 100)}
+    for number, (sabotage, check) in enumerate(KINDS.values()):
+        files[f"test_{number}.py"] = module(5, check, sabotage)
+    with project(files | {"app.py": APP}) as path:
+        on, off = (control_times(path, f"-oprocsafe_sandbox={each}") for each in ("on", "off"))
+    times = {kind: on[f"test_{number}"] for number, kind in enumerate(KINDS)}
+    return timings(times | {"what the sandbox adds to one run": (on["test_1"] - off["test_1"]) / 2})
 
 
-def unused_controls(tests=2000):
-    plain = {"app.py": APP} | {f"test_{n}.py": module(100) for n in range(tests // 100)}
-    # The same decorators under another name, so that pytest has as much to compile and collect.
-    marked = plain | {"test_0.py": module(100, marker=MARKER)}
-    other = plain | {"test_0.py": module(100, marker=MARKER.replace("positive_control", "other"))}
-    with project(marked) as with_controls, project(other) as without:
-        options = ["-p", "pytest_procsafe", "-o", "markers=other"]
-        times = best(
-            {
-                "no control": lambda: run_pytest(without, *options),
-                "100 controls that are checked, but not run": lambda: run_pytest(
-                    with_controls, *options
-                ),
-            }
-        )
-    for name, time in times.items():
-        row(f"{tests:,} tests, {name}", ms(time))
+def finding_what_is_new(files):
+    text = module(100)
+    with project({f"tests/test_{n}.py": f"{text}# {n}\n" for n in range(files)}) as path:
+        commit(path)
+        for n in range(5):
+            (path / f"tests/test_{n}.py").write_text(text + "    assert app.add(1, 2) == 3\n")
+
+        def find():
+            difference = Difference.since("main", path.resolve())
+            change = novelty.in_difference(difference, Sources(), lambda _: True)
+            assert len(change.assertions) == 5
+
+        return {"five of them have changed": ms(best({"": find})[""])}
 
 
 def main():
+    heading("A whole run, on a change that adds tests of one assertion each")
+    table("new tests", (3, 30), whole_runs)
+    heading("One control, with both its runs")
+    table("other tests in the run", (200, 2000), one_control)
     heading("Finding what is new")
-    for files, tests in [(100, 25), (1000, 25), (10, 250)]:
-        finding_what_is_new(files, tests)
-    heading("Controls")
-    for other_tests in (0, 10_000):
-        one_control(other_tests)
-    unused_controls()
+    table("modules of 100 assertions", (100, 1000), finding_what_is_new)
 
 
 if __name__ == "__main__":

@@ -1,23 +1,32 @@
-"""The search's time and its share of assertions shown failing, beside mutmut's, on one suite."""
+"""The search beside mutmut, on the same changes: the time, and the new assertions made to fail.
 
+With no argument, the change is our planted one. Given a repository, each commit is taken against
+its parent, in a clone, with the tests that it touched. This Python must be able to run them.
+mutmut runs broken code unconfined, so give it a real project only on a disposable machine.
+"""
+
+import argparse
 import json
+import os
 import re
 import runpy
 import subprocess
 import sys
 from collections import Counter
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from time import perf_counter
 
-from benchmarks.controls import git
-from benchmarks.measure import ENVIRONMENT, best, heading, project, row, run_pytest, seconds
+from benchmarks.controls import commit, git
+from benchmarks.measure import ENVIRONMENT, PROCSAFE, PYTEST, heading, project, row
+from pytest_procsafe import owned_scratch
+from pytest_procsafe._controls.gate import novelty
+from pytest_procsafe._controls.gate.git import Difference
+from pytest_procsafe._controls.source.project import Project
+from pytest_procsafe._controls.source.sources import Sources
 
 PLANTED = runpy.run_path(str(Path(__file__).parents[1] / "tests/controls/planted.py"))
-SUITE = {"shop/__init__.py": PLANTED["SHOP"], "tests/test_sound.py": PLANTED["SOUND"]}
-SEARCH = ["-p", "pytest_procsafe", "--procsafe-gate=all", "--procsafe-suggest"]
-PROVE = ["-p", "pytest_procsafe", "--procsafe-gate=main", "--procsafe-prove"]
-# The change that is gated brings the planted tests, and mends these faults.
+# The planted change brings the tests, and mends these faults.
 FAULTS = {".lower()": "", "0 <= percent <= 100": "0 <= percent", ">= self.limit": "> self.limit"}
 
 # Notes the assertions that each mutant makes fail, by the rule that the gate uses. mutmut would
@@ -27,110 +36,148 @@ import os
 from pathlib import Path
 
 import pytest
-from pytest_procsafe._controls.trial.failures import checks_behind
 from pytest_procsafe._controls.source.project import Project
 from pytest_procsafe._controls.source.sources import Source
+from pytest_procsafe._controls.trial.failures import checks_behind
 
-HERE = Path(__file__).resolve().parent
-PROJECT = Project(HERE.parent, lambda path: False)
-ASSERTIONS = [a for f in Source(HERE / "test_sound.py").functions for a in f.assertions]
+PROJECT = Project(Path.cwd(), lambda path: False)
+SOURCES = [Source(PROJECT.root / name) for name in {files!r}]
+ASSERTIONS = [a for source in SOURCES for f in source.functions for a in f.assertions]
 
 
 def pytest_configure(config):
     config.option.maxfail = 0
 
 
-@pytest.hookimpl(wrapper=True)
+@pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_makereport(call):
     report = yield
     if call.excinfo and "__mutmut_" in os.environ.get("MUTANT_UNDER_TEST", ""):
-        with open(os.environ["FAILED_LINES"], "a") as file:
+        with open({notes!r}, "a") as file:
             for assertion in checks_behind(call.excinfo.value, ASSERTIONS, PROJECT):
-                print(assertion.node.lineno, file=file)
+                print(PROJECT.relative(assertion.key), file=file)
     return report
 """
-MUTMUT_SETTINGS = "[mutmut]\npaths_to_mutate=shop/\ntests_dir=tests/\nalso_copy=pytest.ini\n"
 
 
-def search():
-    with project(SUITE) as path:
-        outputs = []
-        arguments = [*SEARCH, "--procsafe-report=report.json"]
-        time = best({"": lambda: outputs.append(run_pytest(path, *arguments, expect=1))}, 3)[""]
-        assertions = json.loads((path / "report.json").read_bytes())["assertions"]
-    trials = int(re.findall(r"(\d+) trials", outputs[-1])[-1])
-    found = sum(assertion["suggestion"] is not None for assertion in assertions)
-    row("--procsafe-suggest", f"{found} of {len(assertions)} assertions, {time:.1f} s")
-    row("  trials for each assertion", f"{trials / len(assertions):.1f}")
-    return len(assertions)
+class Change:
+    """The last commit of a checkout that is ours to write in."""
 
-
-def prove():
-    old = PLANTED["SHOP"]
-    for right, wrong in FAULTS.items():
-        old = old.replace(right, wrong)
-    with project({"shop/__init__.py": old, ".gitignore": "__pycache__\n"}) as path:
-        git(path, "init", "--initial-branch=main")
-        git(path, "add", "--all")
-        git(path, "commit", "--message=base")
-        (path / "tests").mkdir()
-        for name, text in SUITE.items():
-            (path / name).write_text(text)
-        arguments = [*PROVE, "--procsafe-report=report.json"]
-        time = best({"": lambda: run_pytest(path, *arguments, expect=1)}, 3)[""]
-        assertions = json.loads((path / "report.json").read_bytes())["assertions"]
-    proofs = Counter(assertion["proof"] for assertion in assertions if assertion["proof"])
-    row("--procsafe-prove", f"{proofs.total()} of {len(assertions)} assertions, {time:.1f} s")
-    row("  by", ", ".join(f"{count} {proof}" for proof, count in proofs.most_common()))
-
-
-def mutmut(assertions):
-    if not find_spec("mutmut"):
-        row("mutmut", "not installed: see benchmarks/requirements.txt")
-        return
-    with project(
-        SUITE | {"tests/conftest.py": NOTE_FAILURES, "setup.cfg": MUTMUT_SETTINGS}
-    ) as path:
-        env = ENVIRONMENT | {"FAILED_LINES": str(path / "failed")}
-        argv = [sys.executable, "-m", "mutmut", "run"]
-        time = seconds(
-            lambda: subprocess.run(argv, cwd=path, env=env, check=True, capture_output=True)
+    def __init__(self, path, env, options=(), limit=600):
+        self.path, self.options, self.limit = path.resolve(), [*options], limit
+        tops = [str(self.path), str(self.path / "src"), env.get("PYTHONPATH")]
+        self.env = env | {"PYTHONPATH": os.pathsep.join(filter(None, tops))}
+        layout = Project(self.path, lambda file: file.match("test_*.py") or file.match("*_test.py"))
+        difference = Difference.since("HEAD^", self.path)
+        touched = novelty.in_difference(difference, Sources(), layout.is_test_code).functions
+        self.tests = sorted(
+            f"{layout.shown(each.source.path)}::{each.qualname.replace('.', '::')}"
+            for each in touched
+            if each.is_named_as_test
         )
-        found = len(set((path / "failed").read_text().split()))
-    row("mutmut", f"{found} of {assertions} assertions, {time:.1f} s")
+        modules = filter(layout.is_under_test, difference.files)
+        self.modules = [layout.shown(file) for file in modules if file.exists()]
+        self.assertions = []
 
+    def run(self, argv):
+        """Its time, and its output. It is stopped at the limit, with all that it has started."""
+        argv = [*PROCSAFE, "run", f"--timeout={self.limit}", "--", *argv]
+        began = perf_counter()
+        done = subprocess.run(argv, cwd=self.path, env=self.env, capture_output=True, text=True)
+        return perf_counter() - began, done.stdout + done.stderr
 
-def a_small_change():
-    tests = "".join(f"def test_{n}():\n    assert slug('A {n}') == 'a-{n}'\n" for n in range(10))
-    files = {"shop.py": PLANTED["SHOP"], "test_new.py": f"from shop import slug\n{tests}"}
-    with project(files) as path:
-        time = best({"": lambda: run_pytest(path, *SEARCH, expect=1)}, 3)[""]
-    row("the whole run, for 10 new assertions", f"{time:.2f} s")
+    def gate(self, search):
+        with owned_scratch() as scratch:
+            report = scratch / "report.json"
+            gate = ["--procsafe-gate=HEAD^", search, f"--procsafe-report={report}"]
+            time, output = self.run(
+                [*PYTEST, "-ppytest_procsafe", *gate, *self.options, *self.tests]
+            )
+            self.assertions = json.loads(report.read_bytes()).get("assertions")
+        if not self.assertions:
+            raise SystemExit(f"the gate asked about no assertion:\n{output}")
+        found = [each for each in self.assertions if each["proof"] or each["suggestion"]]
+        kinds = Counter(each["proof"] for each in found if each["proof"])
+        by = "".join(f", {count} {proof}" for proof, count in kinds.most_common())
+        row(search, f"{len(found)} of {len(self.assertions)} in {time:.1f} s{by}")
 
-
-def the_sandbox():
-    """Controls take two trials each, one after the other."""
-    control = "@pytest.mark.positive_control(sabotage.returns('shop.slug', ''))\n"
-    tests = "".join(f"{control}def test_{n}():\n    assert shop.slug('A')\n" for n in range(100))
-    imports = "import pytest, shop\nfrom pytest_procsafe import sabotage\n"
-    with project({"shop.py": PLANTED["SHOP"], "test_it.py": imports + tests}) as path:
-        arguments = ["-p", "pytest_procsafe", "--procsafe-controls"]
-        runs = {
-            state: partial(run_pytest, path, *arguments, f"-oprocsafe_sandbox={state}")
-            for state in ("on", "off")
+    def mutmut(self):
+        """After `gate`. It mutates the modules that the change touched, and runs the same tests."""
+        if not find_spec("mutmut"):
+            return row("mutmut", "is not installed: see benchmarks/requirements.txt")
+        places, notes = [each["at"] for each in self.assertions], self.path / "failed-assertions"
+        files = sorted({place.rpartition(":")[0] for place in places})
+        plugin = NOTE_FAILURES.format(files=files, notes=str(notes))
+        settings = {
+            "source_paths": self.modules,
+            "also_copy": [
+                name
+                for name in git(self.path, "ls-files", "-z").split("\0")[:-1]
+                if name not in self.modules
+            ],
+            "pytest_add_cli_args": ["-pnote_failures", *self.options],
+            "pytest_add_cli_args_test_selection": self.tests,
         }
-        times = best(runs, 3)
-    row("what the sandbox adds to a trial", f"{(times['on'] - times['off']) / 200 * 1000:.1f} ms")
+        for name in settings["also_copy"]:  # mutmut makes no directory for a file that it copies
+            (self.path / "mutants" / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.path / "mutants/note_failures.py").write_text(plugin)
+        with open(self.path / "pyproject.toml", "a") as file:
+            print(
+                "\n[tool.mutmut]",
+                *(f"{k} = {json.dumps(v)}" for k, v in settings.items()),
+                sep="\n",
+                file=file,
+            )
+        time, output = self.run([sys.executable, "-m", "mutmut", "run"])
+        if "Running mutation testing" not in output and time < self.limit:
+            reasons = re.findall(r"(?:Stopping early|[Ff]ailed to|\w+Error:).*", output)
+            return row("mutmut", f"cannot run: {(reasons or [output])[-1][:200]}")
+        failed = notes.read_text().splitlines() if notes.exists() else []
+        found = sum(place in failed for place in places)
+        cut_off = ", when it was cut off" * (time >= self.limit)
+        row("mutmut", f"{found} of {len(places)} in {time:.1f} s{cut_off}")
 
 
 def main():
-    heading("Assertions shown failing in the planted suite, which was written with the search")
-    prove()
-    mutmut(search())
-    heading("The search")
-    a_small_change()
-    the_sandbox()
+    heading("Assertions shown failing in the planted change, which was written with the search")
+    old = PLANTED["SHOP"]
+    for right, wrong in FAULTS.items():
+        old = old.replace(right, wrong)
+    with project({"shop/__init__.py": old, "tests/test_sound.py": ""}) as path:
+        commit(path)
+        (path / "shop/__init__.py").write_text(PLANTED["SHOP"])
+        (path / "tests/test_sound.py").write_text(PLANTED["SOUND"])
+        commit(path)
+        change = Change(path, ENVIRONMENT)
+        change.gate("--procsafe-suggest")
+        change.gate("--procsafe-prove")
+        change.mutmut()
+
+
+def compare(repository, commits, options, limit):
+    # A project's tests need its plugins.
+    env = {name: value for name, value in ENVIRONMENT.items() if not name.startswith("PYTEST_")}
+    for name in commits:
+        heading(f"{repository.name} {name}")
+        with owned_scratch() as path:
+            git(path, "clone", "--shared", "--no-checkout", str(repository), ".")
+            git(path, "checkout", "--detach", git(repository, "rev-parse", name).strip())
+            change = Change(path, env, options, limit)
+            if not (change.tests and change.modules):
+                row("left out", "it does not touch both a test and a Python module")
+                continue
+            change.gate("--procsafe-prove")
+            change.mutmut()
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.suggest", description=__doc__)
+    parser.add_argument("repository", nargs="?", type=lambda name: Path(name).resolve())
+    parser.add_argument("commits", nargs="*", default=["HEAD"], metavar="commit")
+    parser.add_argument("-o", action="append", default=[], metavar="NAME=VALUE", help="for pytest")
+    parser.add_argument("--limit", type=float, default=600, help="seconds for a tool on a commit")
+    given = parser.parse_args()
+    if given.repository:
+        compare(given.repository, given.commits, [f"-o{each}" for each in given.o], given.limit)
+    else:
+        main()
