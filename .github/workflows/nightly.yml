@@ -16,5 +16,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.13"
+      - name: Allow the namespaces that the sandbox uses
+        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: pip install tox
       - run: tox -e controls

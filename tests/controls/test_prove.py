@@ -168,6 +168,14 @@ PARSER = """
     def name(args):
         return args.tool
 """
+SKIPS_IN_A_TRIAL = """
+import os, pytest
+PID = os.getpid()
+def test_skips_in_a_trial():
+    if os.getpid() != PID:
+        pytest.skip()
+    assert PID
+"""
 # Each one's check, and how its mutant ends.
 MUTANTS = {
     "wrapped": ("wrapped.one() == 1", "+ return 2"),
@@ -191,7 +199,7 @@ def mutated(new_suite, namespaces):
     ]
     tests += ["def given_by(main):\n    main(['cd'], (given := []).append)\n    return given[0]\n"]
     tests += ["import long\ndef test_hopeless():\n    long.run()\n    assert long\n"]
-    suite.write("test_it.py", "".join(tests))
+    suite.write("test_it.py", "".join(tests) + SKIPS_IN_A_TRIAL)
     return rows(suite.pytest(*PROVE_ALL))
 
 
@@ -199,6 +207,12 @@ def mutated(new_suite, namespaces):
 def test_each_kind_of_module_gets_its_mutant(mutated, module):
     check, ending = MUTANTS[module]
     assert mutated[f"assert {check}"]["by"].endswith(ending)
+
+
+def test_a_test_that_skips_only_in_a_trial_is_not_blamed_for_a_dead_assertion(mutated):
+    row = mutated["assert PID"]
+    assert (row["verdict"], row["flaw"]) == ("could-not-grade", None)
+    assert "with no sabotage, the test is skipped" in row["note"]
 
 
 def test_the_budget_ends_a_hopeless_search_and_says_so(mutated):

@@ -78,6 +78,7 @@ def search(run: RunState, catalog: Catalog, task: SearchTask, server: ForkServer
         settings.suggest_targets,
         confinement,
         is_disposable=not settings.sandbox,
+        wants_proofs=settings.prove,
         wants_markers=settings.suggest and not settings.prove,
     )
     by_tests = defaultdict(list)

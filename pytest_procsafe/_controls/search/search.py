@@ -104,6 +104,7 @@ class Searcher:
     targets: Sequence[str]
     confinement: Confinement
     is_disposable: bool  # the machine, so that a test which cannot pass confined is let out
+    wants_proofs: bool  # on which the gate's verdict rests
     wants_markers: bool  # which will run outside the sandbox too, and after this change
 
     @property
@@ -114,6 +115,7 @@ class Searcher:
 
     def steps(self, searches: Sequence[AssertionSearch], cases: Sequence[int]) -> Steps:
         """For assertions that the same tests reach."""
+        has_passed = False
         for number, case in enumerate(cases):
             waiting = [search for search in searches if search.is_open]
             for search in waiting:
@@ -130,10 +132,12 @@ class Searcher:
                 request = replace(request, is_sandboxed=False, allowed_effects=None)
                 (plain,) = yield [replace(request, is_recorded=True)]
             if plain.end is TrialEnd.PASSED:
+                has_passed = True
                 if request.is_sandboxed:
                     request = self.request(case, frozenset(each.kind for each in plain.effects))
                 yield from _CaseSearch(self, request, plain, waiting).steps()
-            elif plain.end is not TrialEnd.SKIPPED:
+            # A skipped case is no obstacle, unless all are: the test may skip only when confined.
+            elif is_hampered or (case == cases[-1] and not has_passed):
                 for search in waiting:
                     search.obstacle = search.obstacle or _obstacle(plain)
                 if plain.end is TrialEnd.HUNG:
@@ -297,7 +301,7 @@ class _CaseSearch:
         found = {search: search.found[1] for search in self._guessers if search.found}
         guesses = [*dict.fromkeys(found.values())]
         repeats = _REPEATS_IF_QUICK if self._plain.seconds < _QUICK_SECONDS else _REPEATS
-        repeats = 1 if self._searcher.wants_markers else repeats  # which the gate runs again
+        repeats = repeats if self._searcher.wants_proofs else 1
         trials = [*map(self._broken, guesses), self._unbroken] * repeats if found else []
         results = yield [replace(each, timeout=self._searcher.timeout) for each in trials]
         size = len(guesses) + 1

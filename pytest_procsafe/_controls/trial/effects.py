@@ -60,16 +60,12 @@ class EffectLog:
         is_cache = re.search(r"/(__pycache__|\.hypothesis)(/|$)", effect.subject)
         if effect not in self._noted and not is_cache:
             self._noted.add(effect)
-            line, end = f"{transport.pack(effect)}\n".encode(), self._memory.find(b"\0", 0)
+            line, end = transport.pack_lines([effect]), self._memory.find(b"\0", 0)
             if end + len(line) < len(self._memory):
                 self._memory[end : end + len(line)] = line
 
     def read(self) -> list[Effect]:
-        found = []
-        for line in self._memory[: self._memory.find(b"\0", 0)].split():
-            with suppress(Exception):  # two processes wrote at once
-                found.append(transport.unpack(line.decode()))
-        return found
+        return transport.unpack_lines(self._memory[: self._memory.find(b"\0", 0)])
 
 
 def use_of_the_network() -> Iterator[Effect]:
