@@ -14,7 +14,6 @@ control = pytest.mark.positive_control
 """
 
 APP = """
-import asyncio
 import functools
 import warnings
 
@@ -55,6 +54,8 @@ def count(n):
 
 
 async def fetch(n):
+    import asyncio
+
     await asyncio.sleep(0)
     return n
 

@@ -136,30 +136,32 @@ ON_ANY_HOST = [
 ]
 
 
-def run_with_sandbox(setting):
-    def run(suite):
-        write_tests(suite, TESTS)
-        suite.write("tool.py", TOOL)
-        suite.write("late.py", "def one():\n    return 1\nCOMPUTED = one()\n")
-        suite.write("site/sitecustomize.py", "import sys\nsys.flavour = 'mint'\n")
-        (suite.path / "greet.sh").write_bytes(b"echo hi\r\necho there\r\n")
-        sources = [suite.path / name for name in ("app.py", "tool.py", "greet.sh")]
-        before = [(path.read_bytes(), path.stat().st_mtime_ns) for path in sources]
-        result = suite.pytest("--procsafe-gate=all", "-o", f"procsafe_sandbox={setting}")
-        assert [(path.read_bytes(), path.stat().st_mtime_ns) for path in sources] == before
-        return result
+# The sandbox changes how a file is edited, and where the orders for children lie.
+IN_THE_SANDBOX = [name for name in ON_ANY_HOST if name.startswith("edit")]
+IN_THE_SANDBOX += ["edit_of_a_shell_script", "returns", "program_below_a_shell"]
 
-    return run
+
+def gate(suite, *options):
+    write_tests(suite, TESTS)
+    suite.write("tool.py", TOOL)
+    suite.write("late.py", "def one():\n    return 1\nCOMPUTED = one()\n")
+    suite.write("site/sitecustomize.py", "import sys\nsys.flavour = 'mint'\n")
+    (suite.path / "greet.sh").write_bytes(b"echo hi\r\necho there\r\n")
+    sources = [suite.path / name for name in ("app.py", "tool.py", "greet.sh")]
+    before = [(path.read_bytes(), path.stat().st_mtime_ns) for path in sources]
+    result = suite.pytest("--procsafe-gate=all", *options)
+    assert [(path.read_bytes(), path.stat().st_mtime_ns) for path in sources] == before
+    return result
 
 
 @pytest.fixture(scope="module")
 def unconfined(new_suite):
-    return run_with_sandbox("off")(new_suite())
+    return gate(new_suite(), "-o", "procsafe_sandbox=off")
 
 
 @pytest.fixture(scope="module")
 def sandboxed(new_suite, namespaces):
-    return run_with_sandbox("on")(new_suite())
+    return gate(new_suite(), *(f"test_it.py::test_{name}" for name in IN_THE_SANDBOX))
 
 
 @pytest.mark.parametrize("name", ON_ANY_HOST)
@@ -167,7 +169,7 @@ def test_it_is_reached_without_a_sandbox(unconfined, name):
     assert controls(unconfined)[f"test_{name}"]["verdict"] == "pass"
 
 
-@pytest.mark.parametrize("name", [*ON_ANY_HOST, "edit_of_a_shell_script"])
+@pytest.mark.parametrize("name", IN_THE_SANDBOX)
 def test_it_is_reached_in_the_sandbox(sandboxed, name):
     assert controls(sandboxed)[f"test_{name}"]["verdict"] == "pass"
 

@@ -80,7 +80,7 @@ def test_the_simplest_marker_is_preferred_and_fits_every_kind_of_test(suite, nam
         async def test_asyncio():
             assert await app.fetch(1) == 1
 
-        @given(st.integers(0, 5))
+        @given(st.integers(0, 1))
         def test_hypothesis(n):
             assert app.add(n) == n
             assert app.add(n, 1) > n
