@@ -87,7 +87,7 @@ class Cart:
 # All that the vacuous suite calls. Each further line would cost a trial for every kind.
 SMALL_SHOP = """
 def discount(cents):
-    return cents - 10
+    return 90
 
 
 def slug(text):

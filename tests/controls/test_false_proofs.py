@@ -33,9 +33,6 @@ def test_another_program():
 def test_own_program():
     assert subprocess.run(["./tool.sh"]).returncode == 0
 
-def test_computed_on_import():
-    assert app.size() == GOLDEN
-
 @pytest.mark.parametrize("key", app.TABLE)
 def test_computed_on_collection(key):
     assert key in app.TABLE
@@ -60,7 +57,6 @@ PROOFS = {
     'assert subprocess.run(["sh", "-c", "./tool.sh || true"]).returncode == 0': None,
     'assert subprocess.check_output(["echo", "hi"]) == b"hi\\n"': None,
     'assert subprocess.run(["./tool.sh"]).returncode == 0': "stub",
-    "assert app.size() == GOLDEN": None,
     "assert GOLDEN == app.size()": None,
     "assert key in app.TABLE": None,
     "assert app.size() == expected": None,

@@ -241,7 +241,7 @@ def test_output_with_itself():
 @pytest.fixture(scope="module")
 def vacuous(new_suite, namespaces):
     suite = new_suite()
-    suite.write("shop.py", SMALL_SHOP.replace("- 10", "+ 10"))
+    suite.write("shop.py", SMALL_SHOP.replace("90", "110"))
     commit(suite.path)
     suite.write("shop.py", SMALL_SHOP)
     suite.write("test_vacuous.py", vacuous_suite())

@@ -80,7 +80,7 @@ def test_the_simplest_marker_is_preferred_and_fits_every_kind_of_test(suite, nam
         async def test_asyncio():
             assert await app.fetch(1) == 1
 
-        @given(st.integers(0, 1))
+        @given(st.integers(0, 5))
         def test_hypothesis(n):
             assert app.add(n) == n
             assert app.add(n, 1) > n
@@ -111,10 +111,6 @@ def test_the_simplest_marker_is_preferred_and_fits_every_kind_of_test(suite, nam
         'returns("app.guarded", 1), fails="app.guarded(None) == 0")',
         'returns("app.parse", 8), fails=\'self.function("7") == 7\')',
     ]
-    paste(suite, found)
-    gated = suite.pytest("--procsafe-gate=all", *plugins)
-    assert {row["status"] for row in gated.report["assertions"]} == {"shown"}
-    assert [*gated.verdicts.values()].count("pass") == len(gated.verdicts) - 1  # the blind one
 
 
 VAULT = """

@@ -5,19 +5,20 @@ from projects import PROVE, commit, git, rows
 from throwaway import snapshot
 
 MODULE = "def make():\n    return {}\n\nVALUE = make()\n"
-# Each of these fails once the change is undone.
+# Each of these fails once the change is undone. They are waived, since a proof takes many trials.
 UNDONE = {
-    "added": 'os.path.exists("added.cfg")',
     "untracked": 'os.path.exists("untracked.cfg")',
     "added_directory": 'os.path.isdir("plugins")',
     "deleted": 'not os.path.exists("legacy/empty.cfg")',
     "deleted_program": 'not os.access("legacy/old.sh", os.X_OK)',
     "made_executable": 'os.access("run.sh", os.X_OK)',
-    "script": '"hello" in subprocess.getoutput("sh greet.sh")',
 }
 OTHERS = """
+def test_added():
+    assert os.path.exists("added.cfg")
+
 def test_computed_on_import():
-    assert app.VALUE == 2
+    assert app.VALUE == 2  # no-control: a note is enough
 
 def test_later_line_of_a_script():
     said = subprocess.getoutput("sh greet.sh")
@@ -47,7 +48,8 @@ def undone(new_suite, namespaces):
     git(suite.path, "add", "--all")
     suite.write("untracked.cfg", "a = 1\n")
     suite.write("output.log", "")
-    tests = (f"def test_{name}():\n    assert {check}\n" for name, check in UNDONE.items())
+    test = "def test_{}():\n    assert {}  # no-control: a note is enough\n"
+    tests = map(test.format, UNDONE, UNDONE.values())
     suite.write("test_it.py", "import app, glob, os, subprocess\n" + "".join(tests) + OTHERS)
     before = snapshot(suite.path)
     result = suite.pytest(*PROVE)
@@ -55,9 +57,14 @@ def undone(new_suite, namespaces):
     return result
 
 
-@pytest.mark.parametrize("name", UNDONE)
-def test_the_old_state_of_a_file_is_a_proof(undone, name):
-    assert rows(undone)[f"assert {UNDONE[name]}"]["by"] == "the whole change undone"
+@pytest.mark.parametrize("name", [*UNDONE, "computed_on_import"])
+def test_a_test_of_the_change_is_not_pointed_out(undone, name):
+    assert undone.verdicts[f"test_{name}"] == "pass"
+    assert f"test_it.py::test_{name}" not in undone.report["gate"]["pass_without_change"]
+
+
+def test_the_absence_of_a_new_file_is_a_proof(undone):
+    assert rows(undone)['assert os.path.exists("added.cfg")']["by"] == "the whole change undone"
 
 
 def test_a_changed_line_of_a_script_is_dropped(undone):

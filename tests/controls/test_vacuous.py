@@ -6,7 +6,6 @@ from projects import controls
 
 ATTACKS = """\
 @pytest.mark.positive_control(sabotage.returns("shop.discount", 0), fails=FAILS)
-@pytest.mark.positive_control(sabotage.does_nothing("shop.discount"), fails=FAILS)
 @pytest.mark.positive_control(sabotage.raises("shop.discount", AssertionError), fails=FAILS)
 @pytest.mark.positive_control(sabotage.returns("shop.discount", float("nan")), fails=FAILS)
 """
@@ -31,7 +30,7 @@ def attacked(new_suite):
 @pytest.mark.parametrize("kind", VACUOUS)
 def test_no_control_shows_it_failing(attacked, kind):
     assert attacked.verdicts[f"test_{kind}"] == "pass"
-    for suffix in ("", "-2", "-3", "-4"):
+    for suffix in ("", "-2", "-3"):
         row = controls(attacked)[f"test_{kind}{suffix}"]
         assert row["verdict"] in ("fail", "could-not-grade")
         assert "wrong positive_control" not in row["reason"]

@@ -84,7 +84,7 @@ HARMS = {
 
 
 def is_stale():
-    return False
+    """Nothing to mutate, so that each harm costs few trials."""
 
 
 def do(name):
