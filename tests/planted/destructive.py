@@ -84,7 +84,7 @@ HARMS = {
 
 
 def is_stale():
-    """Nothing to mutate, so that each harm costs few trials."""
+    return False
 
 
 def do(name):
