@@ -165,10 +165,9 @@ class Suite:
             "stdin": subprocess.DEVNULL,
             "stdout": subprocess.PIPE,
             "stderr": subprocess.STDOUT,
+            "start_new_session": True,
         }
-        with subprocess.Popen(
-            argv, cwd=self.path, env=self.env, start_new_session=True, **defaults | options
-        ) as process:
+        with subprocess.Popen(argv, cwd=self.path, env=self.env, **defaults | options) as process:
             try:
                 yield process
             finally:

@@ -4,10 +4,11 @@ from contextlib import suppress
 
 from pytest_procsafe._core.unpatched import os, signal, time
 from pytest_procsafe._keeper.keeper import KeeperLink
-from pytest_procsafe._system import linux, signals
+from pytest_procsafe._system import linux, signals, tree
 
 # timeout(1) signals the pid and then the group, and bare pytest would feel that as one signal.
 _SETTLE_SECONDS = 0.02
+_JOB_CONTROL = {getattr(signal, name, 0) for name in ("SIGTSTP", "SIGTTIN", "SIGTTOU")}
 
 
 class Witness:
@@ -57,14 +58,14 @@ class Witness:
 def stand_in(link: KeeperLink, witness: Witness) -> int | None:
     """Until the keeper has ended. Gives the run's return code, or None if the keeper was killed."""
     keeper, requests, result = link
-    job_control = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
-    # These must stop us as they stop the tests, for the shell watches us.
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, job_control)
-    awaited = signal.valid_signals() - job_control
+    held: set[int] = set()  # of `_JOB_CONTROL`: left pending, until the runner stops or CONT comes
     # These may have reached the witness before there was a keeper or a runner to get them.
     early = signal.sigpending()
     while True:
-        number = signal.sigwait(awaited)
+        number = _next_signal(keeper, held)
+        if number in _JOB_CONTROL:
+            signals.keep_pending(number)
+            held.add(number)
         # After any signal: one that keeps coming, such as our own SIGPIPE, would starve SIGCHLD.
         if keeper in _reap():
             break
@@ -75,7 +76,9 @@ def stand_in(link: KeeperLink, witness: Witness) -> int | None:
             witness.dismiss()
             witness = Witness()
         to_group = witness.got(number)
-        if to_group:
+        if number in _JOB_CONTROL:
+            to_group = to_group or witness.got(signal.SIGCONT)  # which has taken it back
+        elif to_group:
             signal.sigtimedwait([number], 0)
         with suppress(BrokenPipeError):
             os.write(requests, bytes([number, to_group and number not in early]))
@@ -83,6 +86,26 @@ def stand_in(link: KeeperLink, witness: Witness) -> int | None:
     witness.dismiss()
     returncode = os.read(result, 16)
     return int(returncode) if returncode else None
+
+
+def _next_signal(keeper: int, held: set[int]) -> int:
+    """Meanwhile we stop if the runner does, for the shell watches us.
+
+    Not before: a runner that handles Ctrl-Z needs the terminal until it has tidied that up.
+    """
+    while held and signal.sigpending() == held:
+        if _is_runner_stopped(keeper):
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, held)
+            signal.pthread_sigmask(signal.SIG_BLOCK, held)
+        else:
+            time.sleep(_SETTLE_SECONDS)
+    held &= signal.sigpending()
+    return signal.sigwait(signal.valid_signals() - held)
+
+
+def _is_runner_stopped(keeper: int) -> bool:
+    oldest_child = filter(None, map(tree.look, tree.children_reader()(keeper)[:1]))
+    return any(each.state in ("stopped", "traced", "hidden") for each in oldest_child)
 
 
 def _reap() -> list[int]:

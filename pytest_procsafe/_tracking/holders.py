@@ -64,6 +64,8 @@ def given_to_exit_handlers(members: Iterable[Member]) -> set[int]:
 
 def _registries() -> Iterator[object]:
     yield from map(_if_imported, _REGISTRIES)
+    # In early releases of Python 3.12, it refers to objects that it has freed.
+    yield sys.modules.get("_asyncio")
     yield from (module._children for module in multiprocessing.modules("process"))
     yield from (module._finalizer_registry for module in multiprocessing.modules("util"))
 

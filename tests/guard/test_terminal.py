@@ -1,6 +1,8 @@
 """The launched process is still pytest, or still the command, to the person at the terminal."""
 
 import shlex
+import signal
+import subprocess
 
 import psutil
 import pytest
@@ -50,7 +52,7 @@ ASKS = """
     import os, sys
 
     def test_it():
-        print(f"pid {os.getpid()} asks")
+        print(f"pid {os.getpid()} asks", flush=True)
         assert sys.stdin.readline().strip() == "yes"  # input() may handle Ctrl-Z itself
     """
 
@@ -70,6 +72,51 @@ def test_ctrl_z_and_fg(suite, command):
         terminal.expect("exit 0")
         terminal.type("exit\n")
         assert terminal.process.wait(60) == 0
+
+
+# As libedit, vim and less do: put the terminal back, then stop.
+TIDIES_UP = """
+    import signal, termios, time
+
+    def suspend(number, _):
+        time.sleep(0.3)
+        termios.tcsetattr(0, termios.TCSADRAIN, termios.tcgetattr(0))
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+        print("goes", "on", flush=True)
+
+    def test_it():
+        signal.signal(signal.SIGTSTP, suspend)
+        print("it", "asks", flush=True)
+        while signal.getsignal(signal.SIGTSTP) is suspend:
+            time.sleep(0.01)
+    """
+
+
+def test_fg_resumes_a_test_that_handles_ctrl_z(suite, command):
+    suite.write("test_it.py", TIDIES_UP)
+    with on_terminal(suite, ["bash", "--norc", "--noediting", "-i"]) as terminal:
+        terminal.expect("prompt> ")
+        terminal.type(shlex.join(command) + "\n")
+        terminal.expect("it asks")
+        terminal.type("\x1a")
+        terminal.expect("Stopped")
+        terminal.type("sleep 0.6; fg; exit\n")
+        terminal.expect("goes on")
+        assert terminal.process.wait(60) == 0
+
+
+def test_tstp_and_cont_to_the_launched_pid_alone_reach_the_tests(suite, command):
+    suite.write("test_it.py", ASKS)
+    options = {"stdin": subprocess.PIPE, "start_new_session": False, "process_group": 0}
+    with suite.start(command, **options) as run:
+        while b"asks" not in (line := run.stdout.readline()):
+            assert line
+        both = [psutil.Process(run.pid), psutil.Process(int(line.split()[-2]))]
+        run.send_signal(signal.SIGTSTP)
+        wait_for(lambda: all(each.status() == psutil.STATUS_STOPPED for each in both), 10)
+        run.send_signal(signal.SIGCONT)
+        assert b"1 passed" in run.communicate(b"yes\n", timeout=60)[0]
 
 
 def test_ctrl_z_does_not_hang_a_session_leader(suite, command):
