@@ -168,6 +168,15 @@ def pytest_sessionstart(session):
 def pytest_runtest_call(item):
     item.config.hook.pytest_leave_pdb(config=item.config, pdb=None)
 """
+BEFORE_THE_DISCOUNT = """
+git init -q
+blob=$(sed /100/,/10/d shop.py | git hash-object -w --stdin)
+git update-index --add --cacheinfo 100644 $blob shop.py
+git add pyproject.toml
+git -c user.name=nobody -c user.email=nobody@example.org commit -qm Begin
+git update-ref refs/remotes/origin/main HEAD
+"""
+NO_GIT_SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 KILLED_RUN = """
 import os
 from pytest_procsafe import owned_scratch
@@ -181,13 +190,15 @@ def set_the_scene(suite, commands):
     """What a page tells in words. Returns the command that the shell must run under."""
     if "--procsafe-timeout" in commands:
         suite.write("conftest.py", STARTS_THE_CLOCK_WITH_THE_TEST)
+    if "origin/main" in commands:
+        suite.run(["sh", "-ec", BEFORE_THE_DISCOUNT], env=NO_GIT_SETTINGS)
     if "procsafe reap" in commands:
         suite.run([sys.executable, "-c", KILLED_RUN])
     if "procsafe sweep" in commands:
         for name, size in {"pg-test-8k2/PG_VERSION": 2_500_000, "pg-test-doc/notes": 4000}.items():
             suite.write(f"{suite.env['TMPDIR']}/{name}", "x" * size)
         return as_pid_1()  # out of sight of this pytest
-    if "--procsafe-contain" in commands or "--procsafe-prove" in commands:
+    if re.search("--procsafe-(contain|prove|suggest)", commands):
         as_pid_1()  # skips where namespaces are refused
     return []
 
@@ -199,8 +210,8 @@ def test_the_command_prints_what_is_shown(suite, block):
     install(suite, above, commands)
     del suite.env["PROCSAFE_ROOT"]
     prefix = set_the_scene(suite, commands)
-    suite.write("commands.sh", commands.replace(" /tmp ", ' "$TMPDIR" '))
-    output = suite.run([*prefix, "sh", "commands.sh"]).output
+    suite.write("../commands.sh", commands.replace(" /tmp ", ' "$TMPDIR" '))
+    output = suite.run([*prefix, "sh", "../commands.sh"]).output
     output = output.replace(str(suite.path), "/src/app").replace(tmp, "/tmp")
     output = output.replace(f"procsafe-{os.geteuid()}", "procsafe-1000")
     shown = re.sub(r"^\$ .*", "...", block.text, flags=re.M)
