@@ -114,7 +114,7 @@ class Suite:
         self.env = {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith(("PYTEST_", "PYTHONDONTWRITEBYTECODE", "COV", "CI"))
+            if not name.startswith(("PYTEST_", "PYTHONDONTWRITEBYTECODE", "COV", "CI", "TOX_"))
         } | {
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
             "PROCSAFE_ROOT": str(directory / "root"),

@@ -113,8 +113,7 @@ class Exit:
         """Without a keeper, after every exit handler."""
         run, members = self._run, survivors.now(self._tracker, self._owners)
         for handle in holders.handles_of(members).values():  # as the exit is about to
-            for holder in holders.with_finalizers(handle):
-                finalize(holder)
+            finalize(holders.with_finalizers(handle), SHARED_SECONDS)
             with suppress(AttributeError, OSError):
                 handle.stdin.close()  # type: ignore[attr-defined]
         self._judge.judge_postponed(self._owners, self._last_chance)

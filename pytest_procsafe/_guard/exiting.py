@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import signal
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,12 +20,21 @@ def after_exit_handlers(call: Callable[[], object]) -> None:
     _register(id, _WhenDropped(_only_here(call)))
 
 
-def finalize(thing: object) -> None:
-    """Have its `__del__` called now, and not again when the interpreter drops it."""
+def finalize(things: list[object], seconds: float) -> None:
+    """Have each one's `__del__` called now, and not again when the interpreter drops it."""
+
+    def give_up(*_: object) -> None:
+        raise TimeoutError(f"procsafe: this has taken more than {seconds:g} s")
+
     with suppress(ImportError):
         import ctypes
 
-        ctypes.pythonapi.PyObject_CallFinalizer(ctypes.py_object(thing))
+        for thing in things:
+            before = signal.signal(signal.SIGALRM, give_up)
+            signal.setitimer(signal.ITIMER_REAL, seconds)
+            ctypes.pythonapi.PyObject_CallFinalizer(ctypes.py_object(thing))
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.signal(signal.SIGALRM, before)
 
 
 class _WhenDropped:

@@ -4,10 +4,11 @@ from contextlib import suppress
 
 from pytest_procsafe._core.unpatched import os, signal, time
 from pytest_procsafe._keeper.keeper import KeeperLink
-from pytest_procsafe._system import linux, signals, tree
+from pytest_procsafe._system import libc, linux, signals, tree
 
 # timeout(1) signals the pid and then the group, and bare pytest would feel that as one signal.
 _SETTLE_SECONDS = 0.02
+_EVERY_SIGNAL = b"\xff" * 128  # a sigset_t
 _JOB_CONTROL = {getattr(signal, name, 0) for name in ("SIGTSTP", "SIGTTIN", "SIGTTOU")}
 
 
@@ -59,13 +60,11 @@ def stand_in(link: KeeperLink, witness: Witness) -> int | None:
     """Until the keeper has ended. Gives the run's return code, or None if the keeper was killed."""
     keeper, requests, result = link
     held: set[int] = set()  # of `_JOB_CONTROL`: left pending, until the runner stops or CONT comes
+    doorbell = libc.call("signalfd", "signalfd", -1, _EVERY_SIGNAL, 0)  # tells, but takes none
     # These may have reached the witness before there was a keeper or a runner to get them.
     early = signal.sigpending()
     while True:
-        number = _next_signal(keeper, held)
-        if number in _JOB_CONTROL:
-            signals.keep_pending(number)
-            held.add(number)
+        number = _next_signal(keeper, doorbell, held)
         # After any signal: one that keeps coming, such as our own SIGPIPE, would starve SIGCHLD.
         if keeper in _reap():
             break
@@ -76,31 +75,43 @@ def stand_in(link: KeeperLink, witness: Witness) -> int | None:
             witness.dismiss()
             witness = Witness()
         to_group = witness.got(number)
-        if number in _JOB_CONTROL:
-            to_group = to_group or witness.got(signal.SIGCONT)  # which has taken it back
-        elif to_group:
+        if to_group and number not in _JOB_CONTROL:
             signal.sigtimedwait([number], 0)
-        with suppress(BrokenPipeError):
-            os.write(requests, bytes([number, to_group and number not in early]))
+        if not _was_taken_back(number):
+            with suppress(BrokenPipeError):
+                os.write(requests, bytes([number, to_group and number not in early]))
         early.discard(number)
     witness.dismiss()
     returncode = os.read(result, 16)
     return int(returncode) if returncode else None
 
 
-def _next_signal(keeper: int, held: set[int]) -> int:
+def _next_signal(keeper: int, doorbell: int, held: set[int]) -> int:
     """Meanwhile we stop if the runner does, for the shell watches us.
 
     Not before: a runner that handles Ctrl-Z needs the terminal until it has tidied that up.
     """
-    while held and signal.sigpending() == held:
-        if _is_runner_stopped(keeper):
+    while True:
+        pending = signal.sigpending()
+        held &= pending
+        for number in sorted(pending - held):
+            if number in _JOB_CONTROL:
+                held.add(number)
+            if number in held or signal.sigtimedwait([number], 0):
+                return int(number)
+        if not held:
+            tree.readable([doorbell], None)
+        elif _is_runner_stopped(keeper):
             signal.pthread_sigmask(signal.SIG_UNBLOCK, held)
             signal.pthread_sigmask(signal.SIG_BLOCK, held)
         else:
             time.sleep(_SETTLE_SECONDS)
-    held &= signal.sigpending()
-    return signal.sigwait(signal.valid_signals() - held)
+
+
+def _was_taken_back(number: int) -> bool:
+    """The kernel lets CONT discard a pending stop, and a stop discard a pending CONT."""
+    stops = _JOB_CONTROL & signal.sigpending()
+    return bool(stops) if number == signal.SIGCONT else number in _JOB_CONTROL - stops
 
 
 def _is_runner_stopped(keeper: int) -> bool:

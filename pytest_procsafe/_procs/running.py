@@ -29,7 +29,7 @@ class Leaked(NamedTuple):
     identity: Identity
 
 
-class _Outcome(NamedTuple):
+class _GradedEnding(NamedTuple):
     returncode: int | None
     timed_out: bool
     verdict: Verdict
@@ -39,7 +39,9 @@ class _Outcome(NamedTuple):
 class Result:
     """What `Procs.run` gives. It knows whether the test has asked how the command ended."""
 
-    def __init__(self, outcome: _Outcome, leaked: list[Leaked], transcript: Transcript) -> None:
+    def __init__(
+        self, outcome: _GradedEnding, leaked: list[Leaked], transcript: Transcript
+    ) -> None:
         self.stdout, self.stderr = (each.text() for each in transcript.outputs)
         self.leaked = leaked
         self._outcome = outcome
@@ -51,7 +53,7 @@ class Result:
         returncode, timed_out, verdict, _ = self._outcome
         return f"Result({returncode=}, {timed_out=}, leaked={self.leaked}, {verdict=})"
 
-    def _ask(self) -> _Outcome:
+    def _ask(self) -> _GradedEnding:
         self._was_asked = True
         return self._outcome
 
@@ -111,7 +113,7 @@ def run(
     else:
         verdict = Verdict.PASS if returncode == 0 and not timed_out else Verdict.COULD_NOT_GRADE
     leaked = [Leaked(each.pid, each.command, (each.pid, each.start)) for each in left]
-    result = Result(_Outcome(returncode, timed_out, verdict, ending), leaked, transcript)
+    result = Result(_GradedEnding(returncode, timed_out, verdict, ending), leaked, transcript)
     transcript.shorten()
     return result, [result._require_asked] if timed_out else []
 

@@ -78,7 +78,6 @@ class Supervisor:
         self.refuse_in_a_fork()
         if self._is_closed:
             raise RuntimeError("its Procs is closed")
-        self.command = self.command.with_this_environment()
         output, signs = self.transcript.outputs[0], self._signs
         search = Search(signs.output, output.position()) if signs.output else None
         wait = readiness.ReadinessWait(signs, self.command.cwd, search)
@@ -213,7 +212,7 @@ class Supervisor:
         """For output that has not come from a tree which still runs."""
         command = self.command
         is_python = os.path.basename(command.argv[0]).startswith("python")
-        is_told = "PYTHONUNBUFFERED" in (command.env or ()) or any(
+        is_told = "PYTHONUNBUFFERED" in command.env or any(
             each[:1] == "-" and "u" in each and each[:2] != "--" for each in command.argv[1:3]
         )
         is_silent = self.transcript.outputs[0].position() <= since

@@ -21,8 +21,8 @@ _BRIEF_COMMAND = 60
 def _fix(leak: Leak) -> str:
     if leak.cause in (Cause.SHARED, Cause.BLOCKED_EXIT):
         return (
-            "A module, a class or a wider fixture still held {them}, but never stopped {them}. "
-            "Do that in a teardown or with atexit."
+            "A module, a class, a wider fixture or an unclosed Procs still held {them}, but never "
+            "stopped {them}. Do that in a teardown or with atexit."
         )
     if leak.cause is Cause.ESCAPED:
         return "A pool or server that several tests use started {them}. Stop {them} in the test."

@@ -169,11 +169,6 @@ def signal_child(pid: int, number: int) -> None:
         os.kill(pid, number)
 
 
-def keep_pending(number: int) -> None:
-    """Put back a signal that this process has blocked, and has taken by `sigwait`."""
-    os.kill(os.getpid(), number)
-
-
 def exit_as(returncode: int) -> NoReturn:
     """End this process with an exit status, or by the signal that a negative one names."""
     if returncode < 0:

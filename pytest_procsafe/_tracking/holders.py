@@ -4,6 +4,7 @@ import contextvars
 import gc
 import inspect
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType, FunctionType, ModuleType, TracebackType
 from typing import Any
@@ -109,6 +110,8 @@ def within_reach_of_exit(handles: dict[int, object]) -> set[int]:
 
 def with_finalizers(handle: object) -> list[object]:
     """The handle and the objects that keep it, where their `__del__` may well stop its process."""
+    if threading.active_count() > 1:  # a thread that is left may keep Python from calling any
+        return []
     found, layer = [handle], [handle]
     for _ in range(_MOST_STEPS_TO_A_HOLDER):
         referrers = gc.get_referrers(*layer)

@@ -57,10 +57,20 @@ def test_it():
 """
 
 
-@pytest.mark.parametrize(("body", "code"), [("self.workers[0].kill()", 0), ("pass", 1)])
+@pytest.mark.parametrize(
+    ("body", "code"), [("self.workers[0].kill()", 0), ("self.workers[0].wait()", 1)]
+)
 def test_a_finalizer_has_its_one_chance_to_stop_a_shared_process(suite, body, code):
     suite.write("test_it.py", HELD_BY_A_FINALIZER.replace("BODY", body))
     arguments = suite.pytest_command()[len(PYTEST) :]
     result = suite.run([sys.executable, "-c", "import pytest; exit(pytest.main())", *arguments])
     assert (result.code, result.blamed) == (code, ["test_it"] * code)
     assert result.output.count("finalized\n") == 1
+
+
+def test_a_finalizer_that_a_daemon_thread_keeps_from_running_excuses_nothing(suite):
+    watched = "threading.Thread(target=lambda it: time.sleep(300), args=[service], daemon=True)"
+    source = HELD_BY_A_FINALIZER.replace("BODY", "self.workers[0].kill()")
+    suite.write("test_it.py", f"import threading, time{source}    {watched}.start()")
+    result = suite.pytest("-o", "procsafe_backend=portable")
+    assert (result.code, result.blamed, "finalized" in result.output) == (1, ["test_it"], False)

@@ -1,8 +1,10 @@
 """The launched process is still pytest, or still the command, to the person at the terminal."""
 
+import os
 import shlex
 import signal
 import subprocess
+import time
 
 import psutil
 import pytest
@@ -116,6 +118,22 @@ def test_tstp_and_cont_to_the_launched_pid_alone_reach_the_tests(suite, command)
         run.send_signal(signal.SIGTSTP)
         wait_for(lambda: all(each.status() == psutil.STATUS_STOPPED for each in both), 10)
         run.send_signal(signal.SIGCONT)
+        assert b"1 passed" in run.communicate(b"yes\n", timeout=60)[0]
+
+
+def test_a_cont_just_after_a_tstp_is_not_lost(suite):
+    suite.write("test_it.py", ASKS)
+    options = {"stdin": subprocess.PIPE, "start_new_session": False, "process_group": 0}
+    with suite.start(suite.pytest_command("-s"), **options) as run:
+        while b"asks" not in (line := run.stdout.readline()):
+            assert line
+        runner = psutil.Process(int(line.split()[-2]))
+        for spins in range(0, 3000, 100):
+            os.kill(run.pid, signal.SIGTSTP)
+            sum(range(spins))
+            os.kill(run.pid, signal.SIGCONT)
+            time.sleep(0.06)
+            wait_for(lambda: runner.status() != psutil.STATUS_STOPPED, 10)
         assert b"1 passed" in run.communicate(b"yes\n", timeout=60)[0]
 
 

@@ -169,3 +169,11 @@ def test_run_as_another_user(suite):
     nobody = pwd.getpwnam("nobody")
     output = run_script(suite, "echo $(id -u) $(id -G) $HOME", "--user=nobody").output
     assert output == f"{nobody.pw_uid} {nobody.pw_gid} {nobody.pw_dir}\n"
+
+
+def test_a_command_gets_only_the_environment_whose_secrets_we_can_know(procs):
+    os.putenv("PLANTED_TOKEN", "set behind the back of os.environ")
+    try:
+        assert procs.run(["printenv", "PLANTED_TOKEN"]).stdout == ""
+    finally:
+        os.unsetenv("PLANTED_TOKEN")

@@ -23,9 +23,11 @@ _SIGNALS = _signal.valid_signals() - signals_named("PIPE", "XFSZ")
 
 
 class Command(NamedTuple):
+    """What to start, and how: checked once, and started again at each restart."""
+
     argv: list[str]
     cwd: str | None
-    env: dict[str, str] | None  # None is ours, as it is at the start
+    env: dict[str, str]  # as it was when the command was given, if it is inherited
     inherits_env: bool
     user: str | int | None
     group: str | int | None
@@ -46,7 +48,7 @@ class Command(NamedTuple):
         return cls(
             check.argv(argv),
             None if cwd is None else check.text("cwd", cwd),
-            None if env is None else check.environment(env),
+            os.environ.copy() if env is None else check.environment(env),
             env is None,
             check.account("user", user),
             check.account("group", group),
@@ -56,9 +58,6 @@ class Command(NamedTuple):
         """The test may put our environment back long before the command's output is shown."""
         for secret in redact.secrets_of(self.argv, None if self.inherits_env else self.env):
             keep_secret(secret)
-
-    def with_this_environment(self) -> "Command":
-        return self._replace(env=os.environ.copy()) if self.env is None else self
 
     def from_here(self) -> "Command":
         """For a later start, by which time the test may have changed directory."""
@@ -72,7 +71,7 @@ class Command(NamedTuple):
         program = self.argv[0]
         if not isinstance(error, FileNotFoundError) or error.filename != program or "/" in program:
             return ""
-        if not self.inherits_env and "PATH" not in (self.env or ()):
+        if not self.inherits_env and "PATH" not in self.env:
             return "\nenv= replaces the whole environment, and has no PATH."
         return f"\nIt is not on PATH, which is {os.pathsep.join(os.get_exec_path(self.env))}"
 
@@ -80,18 +79,16 @@ class Command(NamedTuple):
         self, outputs: list[Output], mark: int, mark_variable: str
     ) -> tuple["subprocess.Popen[bytes]", int | None]:
         """Gives the process, and the descriptor to type into. KeyError: no such user or group."""
-        is_alone = spawns.only_spawner()
-        # To copy the environment, and encode it again, takes a tenth of a short command's time.
-        passes_ours_on = is_alone and self.env is None and self.user is None
-        options = (self if passes_ours_on else self.with_this_environment())._identity()
+        options = self._identity()
         # An environment that the user spelt out is left alone, if the limit can carry the mark.
-        if not passes_ours_on and (self.inherits_env or not marks.in_limit):
+        if self.inherits_env or not marks.in_limit:
             options["env"] = options["env"] | {marks.VARIABLE: mark_variable}
         steps = _default_signals()
         if self.tty:
             import termios
 
             steps.append(partial(fcntl.ioctl, 0, termios.TIOCSCTTY, 0))
+        is_alone = spawns.only_spawner()
         if not is_alone and marks.in_limit:  # or another thread's child might get the mark
             steps.append(partial(marks.give, 0, mark))
         with ExitStack() as on_failure, ExitStack() as meanwhile:
@@ -105,9 +102,6 @@ class Command(NamedTuple):
             meanwhile.enter_context(spawns.marked_by_caller())
             if is_alone:
                 meanwhile.enter_context(marks.wearing(mark))
-            if passes_ours_on:
-                meanwhile.callback(_export_mark, os.environ.get(marks.VARIABLE))
-                _export_mark(mark_variable)
             process = subprocess.Popen(
                 self.argv,
                 cwd=self.cwd,
@@ -137,11 +131,10 @@ class Command(NamedTuple):
         if self.group is None:
             options["group"] = account.pw_gid
         own = {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name}
-        given = options["env"]
-        options["env"] = given | {
+        options["env"] = self.env | {
             name: value
             for name, value in own.items()
-            if self.inherits_env or given.get(name, "") == os.environ.get(name)
+            if self.inherits_env or self.env.get(name, "") == os.environ.get(name)
         }
         return options
 
@@ -172,14 +165,6 @@ class Command(NamedTuple):
             os.set_blocking(keyboard, False)
             its(stdin)
         return {"stdin": stdin, "stdout": writers[0], "stderr": writers[-1]}, keyboard
-
-
-def _export_mark(value: str | None) -> None:
-    """To our children, and not to `os.environ`."""
-    if value is None:
-        os.unsetenv(marks.VARIABLE)
-    else:
-        os.putenv(marks.VARIABLE, value)
 
 
 def _set_up_terminal(device: int) -> None:
