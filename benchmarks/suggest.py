@@ -10,6 +10,7 @@ import json
 import os
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -112,8 +113,11 @@ class Change:
             "source_paths": self.modules,
             "also_copy": [
                 name
-                for name in git(self.path, "ls-files", "-z").split("\0")[:-1]
-                if name not in self.modules
+                for name in [
+                    *git(self.path, "ls-files", "-z").split("\0")[:-1],
+                    *ignored_in(self.path),
+                ]
+                if name not in self.modules and (self.path / name).is_file()
             ],
             "pytest_add_cli_args": ["-pnote_failures", *self.options],
             "pytest_add_cli_args_test_selection": self.tests,
@@ -136,6 +140,12 @@ class Change:
         found = sum(place in failed for place in places)
         cut_off = ", when it was cut off" * (time >= self.limit)
         row("mutmut", f"{found} of {len(places)} in {time:.1f} s{cut_off}")
+
+
+def ignored_in(path):
+    """What git ignores there, without the content of whole directories."""
+    options = ["-z", "--others", "--ignored", "--exclude-standard", "--directory"]
+    return git(path, "ls-files", *options).split("\0")[:-1]
 
 
 def main():
@@ -162,6 +172,10 @@ def compare(repository, commits, options, limit):
         with owned_scratch() as path:
             git(path, "clone", "--shared", "--no-checkout", str(repository), ".")
             git(path, "checkout", "--detach", git(repository, "rev-parse", name).strip())
+            # Such as a module of the version, which installing has generated.
+            for file in filter(lambda name: (repository / name).is_file(), ignored_in(repository)):
+                if (path / file).parent.exists():
+                    shutil.copy(repository / file, path / file)
             change = Change(path, env, options, limit)
             if not (change.tests and change.modules):
                 row("left out", "it does not touch both a test and a Python module")
