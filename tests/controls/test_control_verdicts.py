@@ -9,7 +9,7 @@ from suites import XDIST
 SHOWN = """
     import asyncio, multiprocessing, os, subprocess, sys, unittest
     from unittest import mock
-    from hypothesis import given, strategies as st
+    from hypothesis import HealthCheck, given, settings, strategies as st
     from app import add
     from test_shared import check_elsewhere
 
@@ -190,6 +190,14 @@ SHOWN = """
     def test_hypothesis(n):
         assert add(n) == n
         assert add(n, 1) == n + 1
+
+    def unless_hypothesis_minds_the_time(monkeypatch):
+        if HealthCheck.too_slow in settings().suppress_health_check and not settings().deadline:
+            monkeypatch.setattr(app, "add", lambda n: 0)
+
+    @control(unless_hypothesis_minds_the_time)
+    def test_a_trial_may_be_slow():
+        assert app.add(1)
 
     @control(sabotage.returns("app.add", 0))
     def test_procs(procs):

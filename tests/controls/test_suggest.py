@@ -101,6 +101,7 @@ def test_the_simplest_marker_is_preferred_and_fits_every_kind_of_test(suite, nam
     )
     plugins = ["-p", "asyncio", "-p", "hypothesispytest"]
     found = suite.pytest(*SEARCH, *plugins)
+    assert [row["note"] for row in found.report["assertions"] if not row["suggestion"]] == []
     assert [marker.partition("sabotage.")[2] for marker in suggestions(found).values()] == [
         'returns("app.double", 5), fails="app.double(2) == 4")',
         'does_nothing("app.Server.stop"), fails="not server.alive")',

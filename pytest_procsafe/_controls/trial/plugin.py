@@ -179,7 +179,9 @@ def _make_hypothesis_forgetful() -> None:
     """The same examples in every trial, none stored and none shrunk, whatever a test's settings."""
     if hypothesis := sys.modules.get("hypothesis"):
         phases = (hypothesis.Phase.explicit, hypothesis.Phase.generate)
-        fixed = {"database": None, "derandomize": True, "deadline": None, "phases": phases}
+        fixed = {"database": None, "derandomize": True, "phases": phases}
+        # A trial is traced, and may share its core.
+        fixed |= {"deadline": None, "suppress_health_check": tuple(hypothesis.HealthCheck)}
         for name, value in fixed.items():
             constant = property(lambda _, value=value: value, lambda *_: None)  # type: ignore[misc]
             type.__setattr__(hypothesis.settings, name, constant)
