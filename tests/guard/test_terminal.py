@@ -85,13 +85,13 @@ TIDIES_UP = """
         termios.tcsetattr(0, termios.TCSADRAIN, termios.tcgetattr(0))
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
-        print("goes", "on", flush=True)
 
     def test_it():
         signal.signal(signal.SIGTSTP, suspend)
         print("it", "asks", flush=True)
         while signal.getsignal(signal.SIGTSTP) is suspend:
             time.sleep(0.01)
+        print("goes", "on", flush=True)
     """
 
 
