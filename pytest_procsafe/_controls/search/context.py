@@ -20,6 +20,7 @@ from pytest_procsafe._controls.trial.effects import EffectKind
 from pytest_procsafe._controls.trial.trial import TrialResult
 
 _NAMES_IN_A_PLAIN_CHECK = 3  # as in `not capsys.readouterr().err`
+_NOT_THE_PROJECT = {"pytest", "hypothesis", *sys.stdlib_module_names}
 
 
 class AssertionContext:
@@ -124,7 +125,7 @@ def _is_computed_on_import(names: set[str], arguments: set[str], test: SourceFun
             found = [*source.values.get(name, ()), *(f.node for f in source.by_name.get(name, ()))]
             waiting += found
             package = source.text.imports.get(name, name).partition(".")[0]
-            if not (found or package == "pytest" or package in sys.stdlib_module_names):
+            if not (found or package in _NOT_THE_PROJECT):
                 return True
     return False
 

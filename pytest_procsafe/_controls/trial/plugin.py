@@ -182,6 +182,8 @@ def _make_hypothesis_forgetful() -> None:
         fixed = {"database": None, "derandomize": True, "phases": phases}
         # A trial is traced, and may share its core.
         fixed |= {"deadline": None, "suppress_health_check": tuple(hypothesis.HealthCheck)}
+        # Its plugin would import libcst after each failure, for long enough to look like a hang.
+        sys.modules["hypothesis.extra._patching"] = None  # type: ignore[assignment]
         for name, value in fixed.items():
             constant = property(lambda _, value=value: value, lambda *_: None)  # type: ignore[misc]
             type.__setattr__(hypothesis.settings, name, constant)
