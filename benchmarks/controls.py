@@ -136,7 +136,7 @@ def finding_what_is_new(files):
 
 def main():
     heading("A whole run, on a change that adds tests of one assertion each")
-    table("new tests", (3, 30), whole_runs)
+    table("new tests", (2, 20), whole_runs)
     heading("One control, with both its runs")
     table("other tests in the run", (200, 2000), one_control)
     heading("Finding what is new")
