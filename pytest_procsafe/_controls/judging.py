@@ -12,6 +12,8 @@ from pytest_procsafe._core.verdict import Verdict
 
 RunTrial = Callable[[TrialRequest], TrialResult]
 
+_TOO_LATE = '\nIf a fixture starts the program that it is meant for, add when="setup".'
+
 
 @dataclass
 class Judgement:
@@ -56,9 +58,12 @@ def _judge_case(control: Control, trial: TrialRequest, run: RunTrial) -> Judgeme
     if broken.end is TrialEnd.PASSED:
         if not broken.sabotage_used:
             return _untouched(control, broken)
+        # These count as used when they start, so nothing tells that they came too late.
+        is_for_programs = getattr(control.sabotage, "kind", "") in ("edit", "env")
         return Judgement(
             "the test stayed green, so the assertion is blind to this\n"
-            "Make the assertion see this, or choose a sabotage that it is meant to see.",
+            "Make the assertion see this, or choose a sabotage that it is meant to see."
+            + (_TOO_LATE if control.when == "call" and is_for_programs else ""),
             Verdict.FAIL,
         )
     is_sandboxed = broken.confinement is Confinement.NAMESPACES

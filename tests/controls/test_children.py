@@ -94,6 +94,14 @@ TESTS = """
     def test_edit_that_fits_twice():
         assert "hi" in output("sh", "greet.sh")
 
+    @pytest.fixture
+    def greeting():
+        return tool()
+
+    @control(sabotage.edit("tool.py", "hello", "bye"))
+    def test_edit_that_comes_too_late(greeting):
+        assert "hello" in greeting
+
     @control(sabotage.program("unused"))
     def test_program_never_started():
         assert tool()
@@ -187,6 +195,11 @@ def test_what_has_no_effect_is_could_not_grade(unconfined, name, reason):
     row = controls(unconfined)[f"test_{name}"]
     assert row["verdict"] == "could-not-grade"
     assert reason in row["reason"]
+
+
+def test_an_edit_that_may_have_come_too_late_gets_a_hint(unconfined):
+    assert controls(unconfined)["test_edit_that_comes_too_late"]["verdict"] == "fail"
+    assert 'starts the program that it is meant for, add when="setup"' in unconfined.output
 
 
 def test_the_table_says_which_control_breaks_something_outside_the_project(unconfined):

@@ -48,7 +48,7 @@ def test_an_assertion_with_no_control_fails_with_a_marker_to_start_from(project)
     write_tests(project, "def test_new():\n    assert app.add(1) == 1\n", "test_untracked.py")
     result = project.pytest("--procsafe-gate=main", guard=False)
     assert (result.code, result.report["verdict"]) == (1, "fail")
-    assert 'sabotage.returns("module.function", None), fails="app.add(1) == 1")' in result.output
+    assert 'sabotage.returns("MODULE.FUNCTION", None), fails="app.add(1) == 1")' in result.output
     assert "test_untracked.py:8" in result.junit.find(".//failure").text
 
 

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from projects import commit, statuses, write_tests
+from projects import commit, rows, statuses, write_tests
 from suites import PROCSAFE
 
 import pytest_procsafe
@@ -56,6 +56,11 @@ def test_one_proof_in_each_test_is_enough_unless_an_assertion_is_dead(gentle, nu
 def test_an_assertion_that_is_only_listed_leaves_the_gate_green(suite):
     result = gate_gently(suite, ["assert app"])
     assert (result.code, [*statuses(result).values()]) == (0, ["shown", "not-shown"])
+    assert rows(result)["assert app"]["note"].endswith("since procsafe_gate_requires = test.")
+
+
+def test_a_proof_that_was_not_asked_for_is_told_of(gentle):
+    assert "--procsafe-prove would accept" in gentle.report["assertions"][-1]["note"]
 
 
 SIDES = """
@@ -195,6 +200,7 @@ def split(new_suite):
     [
         ("a b", 0, "2 new assertions: 2 shown"),
         ("a", 1, "not-run    b/test_b.py:9  assert app.add(1)\n           No job ran it"),
+        ("a", 1, "Its test was not selected.\n"),
         ("a-ini", 0, "1 new assertion: 1 shown"),
         ("a-ini b-ini", 2, "limited to b"),
     ],

@@ -1,5 +1,6 @@
 """`--procsafe-prove`, end to end, on tests that never import us."""
 
+import re
 import shutil
 
 import pytest
@@ -217,7 +218,8 @@ def test_a_test_that_skips_only_in_a_trial_is_not_blamed_for_a_dead_assertion(mu
 
 def test_the_budget_ends_a_hopeless_search_and_says_so(mutated):
     note = mutated["assert long"]["note"]
-    assert "each of 17 sabotages; its budget of trials left others untried" in note
+    assert "each of 17 sabotages; its fixed budget of trials left others untried" in note
+    assert "Check that it can fail at all." in note
 
 
 IN_A_CHILD = """
@@ -272,6 +274,7 @@ def test_nor_is_one_about_a_child(suite, namespaces):
     result = suite.pytest(*PROVE_ALL)
     assert [row["status"] for row in rows(result).values()] == ["not-shown", "waived", "not-shown"]
     assert result.output.count("it stayed green under each of") == 2
+    assert re.search(r'sabotage.edit\("FILE", .*when="setup"', result.output)
 
 
 @pytest.mark.parametrize(
@@ -294,6 +297,25 @@ def test_an_assertion_that_fails_by_luck_is_not_proved(suite, failing, lesson):
     (row,) = result.report["assertions"]
     assert (result.code, row["status"]) == (2, "not-shown")
     assert lesson in row["note"]
+
+
+def test_a_sabotage_that_fails_it_only_once_does_not_end_the_search(suite):
+    test = """
+    import app, os
+
+    def test():
+        n = app.one()
+        if n != 1 and not os.path.exists("first"):
+            open("first", "w").write(str(n))
+        elif n != 1 and open("first").read() == str(n):
+            n = 1
+        open("runs", "w").close()  # so that it is searched unconfined
+        assert n == 1
+    """
+    suite.write("app.py", "def one():\n    return 1\n")
+    suite.write("test_it.py", test)
+    result = suite.pytest(*PROVE_ALL, "-o", "procsafe_sandbox=off")
+    assert (result.code, [*proofs(result).values()]) == (0, ["mutant"])
 
 
 def test_an_ordinary_user_gets_proofs_from_a_child(suite):

@@ -241,7 +241,7 @@ def test_a_hang_is_cut_off_long_before_the_control_timeout(suite, namespaces):
     suite.write("app.py", "def is_ready(): return True\n")
     suite.write("test_it.py", test)
     result = suite.pytest(*SEARCH, "-o", "procsafe_control_timeout=1000")
-    assert "2 more broke the test elsewhere" in result.report["assertions"][0]["note"]
+    assert "the test hung under 2" in result.report["assertions"][0]["note"]
 
 
 @pytest.mark.parametrize(

@@ -19,10 +19,8 @@ from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._session.run_state import Role, RunState
 
 _TITLE = "the gate"
-_WAYS_OUT = (
-    "A marker needs `import pytest` and `from pytest_procsafe import sabotage`. "
-    "`# no-control: REASON` on an assertion waives it."
-)
+_IMPORTS = "A marker needs `import pytest` and `from pytest_procsafe import sabotage`. "
+_WAIVING = "`# no-control: REASON` on an assertion waives it."
 _SEARCH = "--procsafe-prove looks for proofs by itself, and --procsafe-suggest for markers."
 _PARTIAL = "This is one job of several: `procsafe merge` gives the gate's verdict."
 
@@ -90,13 +88,13 @@ class GatePlugin:
             if evidence.calls_for_a_search(gated)
         }
         catalog, proves = self._controls.catalog, self._run.settings.prove
-        new_tests = [n for n in plan.new_tests if evidence.has_run(catalog.tests[n].nodeid)]
-        if unshown or (proves and new_tests):
+        ids = {n: catalog.tests[n].nodeid for n in plan.new_tests if proves}
+        new_tests = {n: evidence.seconds_alone(ids[n]) for n in ids if evidence.has_run(ids[n])}
+        if unshown or new_tests:
             try:
                 undoing = plan.undoing()
             except GitError as error:
                 return self._run.add_finding(_TITLE, Verdict.COULD_NOT_GRADE, str(error))
-            new_tests = new_tests if proves else []
             task = SearchTask(unshown, new_tests, undoing, plan.is_kept_from_git)
             search(self._run, catalog, task, server)
 
@@ -149,7 +147,8 @@ class GatePlugin:
             terminal.write_line(line, **({colour: True} if colour else {}))
         if settings.partial:
             terminal.write_line(f"\n{_PARTIAL}")
-        elif any(row.verdict is Verdict.FAIL for row in answer.rows):
-            terminal.write_line(f"\n{_WAYS_OUT}")
+        elif failed := [row for row in answer.rows if row.verdict is Verdict.FAIL]:
+            imports = "" if all(row.flaw for row in failed) else _IMPORTS
+            terminal.write_line(f"\n{imports}{_WAIVING}")
             if not (settings.suggest or settings.prove):
                 terminal.write_line(_SEARCH)

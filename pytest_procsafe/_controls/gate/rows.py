@@ -20,6 +20,7 @@ _COLOURS = {
     Verdict.FAIL: "red",
 }
 _INDENT = " " * 11
+_ONLY_LISTED = "This fails nothing, since procsafe_gate_requires = test."
 
 
 class GateStatus(enum.StrEnum):
@@ -126,7 +127,8 @@ class GateAnswer(NamedTuple):
                 return row
             if unproved := [test for test in row.tests if test not in proved]:
                 return row._replace(note=f"{row.note}\nNothing is shown in {unproved[0]}.")
-            return row._replace(verdict=None)
+            finding = row.note.partition("\n")[0]  # without the advice
+            return row._replace(verdict=None, note=f"{finding}\n{_ONLY_LISTED}")
 
         return self._replace(rows=[*map(decide, self.rows)])
 

@@ -168,14 +168,21 @@ class Children:
         write_bytes(self.directory / in_child.LINES, b"")
         watched = (f"{self.project.root}/", *self.project.top_level_names())
         write_bytes(self.directory / in_child.WATCHED, marshal.dumps(watched))
-        return in_child.LineLog(str(self.directory))
+        log = in_child.LineLog(str(self.directory))
+        os.register_at_fork(after_in_child=log.begin_program)
+        return log
 
-    def logged_lines(self) -> Iterator[tuple[str, int, int]]:
-        """Each file and line, with the time of the last mark before it."""
-        time = 0
+    def logged_lines(self, starts: Mapping[int, int]) -> Iterator[tuple[str, int, int, int]]:
+        """Each file and line, and the last marks before it and before its program's start.
+
+        `starts` has the latter by pid, where the trial has seen it.
+        """
+        time, starts = 0, dict(starts)
         for record in read_bytes(self.directory / in_child.LINES).split(b"\0")[:-1]:
-            number, _, file = record.partition(b" ")
+            program, number, file = record.split(b" ", 2)
             if file:
-                yield os.fsdecode(file), int(number), time
+                yield os.fsdecode(file), int(number), time, starts.get(int(program), time)
+            elif int(program):
+                starts.setdefault(int(program), time)
             else:
                 time = int(number)

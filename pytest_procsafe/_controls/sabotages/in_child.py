@@ -20,30 +20,38 @@ class LineLog:
     """Notes in a file that all of a trial's processes share which lines run, once for each."""
 
     def __init__(self, directory: str) -> None:
+        self._program = 0  # which stands for the trial's own process
         self._path = os.path.join(directory, LINES)
         self._seen: dict[tuple[str, int], int] = {}
         # A test may mock these, and a daemon closes any descriptor that we kept.
         self._open, self._write, self._close = os.open, os.write, os.close
+        self._getpid = os.getpid
+
+    def begin_program(self) -> None:
+        """In a process that no later sabotage reaches. Its forks count as a part of it."""
+        if not self._program:
+            self._program = self._getpid()
+            self._append(0)
 
     def note(self, file: str, frame: "FrameType") -> None:
         place = file, frame.f_lineno
         count = self._seen[place] = self._seen.get(place, 0) + 1
         if count == 1:
-            self._append(str(frame.f_lineno).encode() + b" " + os.fsencode(file))
+            self._append(frame.f_lineno, file)
         elif count > _MOST_REPEATS:
             frame.f_trace_lines = False
 
     def mark(self, time: int) -> None:
         """What is noted from now on runs after this time."""
         self._seen.clear()
-        self._append(str(time).encode() + b" ")
+        self._append(time)
 
-    def _append(self, record: bytes) -> None:
+    def _append(self, number: int, file: str = "") -> None:
         try:
             descriptor = self._open(self._path, os.O_WRONLY | os.O_APPEND)
         except OSError:  # this program has become another user, or has no descriptor left
             return
-        self._write(descriptor, record + b"\0")
+        self._write(descriptor, b"%d %d %s\0" % (self._program, number, os.fsencode(file)))
         self._close(descriptor)
 
 
@@ -59,6 +67,7 @@ def _log_lines(directory: str, watched: "tuple[str, ...]") -> None:
     import threading
 
     log = LineLog(directory)
+    log.begin_program()
     files: dict[str, str] = {}
 
     def on_line(frame: "FrameType", event: str, argument: object) -> "Any":

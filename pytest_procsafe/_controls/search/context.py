@@ -17,8 +17,9 @@ from pytest_procsafe._controls.source.syntax import (
     names_in,
 )
 from pytest_procsafe._controls.trial.effects import EffectKind
-from pytest_procsafe._controls.trial.trial import TrialResult
+from pytest_procsafe._controls.trial.trial import TrialProgress, TrialResult
 
+_OF_AN_EXIT = {"returncode", "exitstatus", "wait", "assert_passed"}
 _NAMES_IN_A_PLAIN_CHECK = 3  # as in `not capsys.readouterr().err`
 _NOT_THE_PROJECT = {"pytest", "hypothesis", *sys.stdlib_module_names}
 
@@ -52,6 +53,7 @@ class AssertionContext:
         is_output = any(re.search("out|err", name) for name in self.names)
         is_empty = not any(self.literals) and len(self.names) <= _NAMES_IN_A_PLAIN_CHECK
         self.expects_silence = is_output and is_empty
+        self.reads_an_exit = self.starts_programs and not self.names.isdisjoint(_OF_AN_EXIT)
         # `tool` for `assert args.tool == "cd"`.
         sides = assertion.compared
         is_pinned = any(isinstance(side, (ast.Constant, ast.List)) for side in sides)
@@ -93,6 +95,12 @@ class AssertionContext:
             lines_above = range(assertion.parent.lineno, assertion.node.lineno)
             self.feeding.update((assertion.key.file, line) for line in lines_above)
         return sources, wanted
+
+    def is_next(self, progress: TrialProgress) -> bool:
+        """Whether a test that has got so far is in the assertion, or on its way there."""
+        if progress.within:
+            return self.assertion.key in progress.within
+        return progress.last_passed == self.earlier.get(max(self.earlier, default=0))
 
     def may_start_after(self, after: AssertionKey) -> bool:
         """Not if it is fed by the same call on both sides: even `f(1) == f(1)` would fail."""

@@ -43,6 +43,12 @@ def inserted_before(statement: ast.stmt, lines: Sequence[bytes], step: str) -> M
     return Mutation(_TEXT_THAT_IS_CHECKED, number, text)
 
 
+def exiting_after(statement: ast.stmt, lines: Sequence[bytes]) -> Mutation:
+    number, end = statement.end_lineno or statement.lineno, statement.end_col_offset
+    line = lines[number - 1]
+    return Mutation(_DECISION, number, line[:end] + b"; raise SystemExit(1)" + line[end:])
+
+
 def handed_on(statement: ast.stmt) -> list[str]:
     """The variables that it returns, or passes to the function that it calls."""
     value = getattr(statement, "value", None)

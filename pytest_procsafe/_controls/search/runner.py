@@ -12,13 +12,14 @@ from typing import NamedTuple
 
 from pytest_procsafe._controls.proof import Flaw, Proof
 from pytest_procsafe._controls.sabotages.edits import FileEdit
+from pytest_procsafe._controls.search.assertion_search import AssertionSearch
 from pytest_procsafe._controls.search.project_files import ProjectFiles
-from pytest_procsafe._controls.search.search import AssertionSearch, Searcher, Steps
+from pytest_procsafe._controls.search.search import Searcher, Steps
 from pytest_procsafe._controls.source.assertions import Assertion, AssertionKey
 from pytest_procsafe._controls.source.catalog import Catalog
 from pytest_procsafe._controls.source.naming import marker_text
 from pytest_procsafe._controls.trial.fork_server import ForkServer
-from pytest_procsafe._controls.trial.trial import Confinement, TrialRequest, TrialResult
+from pytest_procsafe._controls.trial.trial import Confinement, TrialEnd, TrialRequest, TrialResult
 from pytest_procsafe._core import redact
 from pytest_procsafe._core.progress import progress
 from pytest_procsafe._core.redact import printable
@@ -26,6 +27,7 @@ from pytest_procsafe._core.test_ids import parse_id
 from pytest_procsafe._core.verdict import Verdict
 from pytest_procsafe._session.run_state import RunState
 
+_SHARE_IF_IDLE = 1 / 8  # of a core
 _UNCONFINED = (
     "it runs broken code, and this host has neither namespaces nor Landlock to confine that\n"
     "The cause: {}\n"
@@ -45,6 +47,8 @@ class SearchResult(NamedTuple):
     lesson: str = ""
     flaw: Flaw | None = None
     is_hindered: bool = False  # it could not try, or could not trust what it saw
+    stayed_green: bool = False
+    starts_programs: bool = False
 
 
 class PassesWithoutChange(NamedTuple):
@@ -55,7 +59,7 @@ class SearchTask(NamedTuple):
     """Tests go by their numbers in the catalog."""
 
     reached_by: Mapping[Assertion, Sequence[int]]
-    new_tests: Sequence[int]
+    new_tests: Mapping[int, float]  # with the seconds that each takes
     undoing: Sequence[FileEdit]
     is_private: Callable[[Path], bool]
 
@@ -85,9 +89,9 @@ def search(run: RunState, catalog: Catalog, task: SearchTask, server: ForkServer
     for each in searches:
         by_tests[tuple(task.reached_by[each.assertion])].append(each)
     jobs = [searcher.steps(group, cases) for cases, group in by_tests.items()]
-    by_module = defaultdict(list)
-    for case in task.new_tests:
-        by_module[catalog.tests[case].path].append(case)
+    by_module: dict[Path, dict[int, float]] = defaultdict(dict)
+    for case, seconds in task.new_tests.items():
+        by_module[catalog.tests[case].path][case] = seconds
 
     def note(case: int) -> None:
         run.add(PassesWithoutChange(parse_id(catalog.tests[case].nodeid).function))
@@ -141,10 +145,11 @@ def _run_side_by_side(jobs: Sequence[Steps], server: ForkServer, width: int) -> 
 
     while waiting or ready or running:
         is_taken = any(trial.takes_turns for *_, trial in running.values())
-        if len(running) < width and ready and not (is_taken and ready[0][2].takes_turns):
+        load = sum(_SHARE_IF_IDLE if trial.is_idle else 1 for *_, trial in running.values())
+        if load < width and ready and not (is_taken and ready[0][2].takes_turns):
             running[server.start(ready[0][2])] = ready[0]
             ready.popleft()
-        elif len(running) < width and waiting and not ready:
+        elif load < width and waiting and not ready:
             advance(waiting.popleft(), None)
         else:
             ticket, result = server.next_result()
@@ -157,8 +162,14 @@ def _run_side_by_side(jobs: Sequence[Steps], server: ForkServer, width: int) -> 
 def _result(search: AssertionSearch, catalog: Catalog) -> SearchResult:
     key = catalog.project.relative(search.assertion.key)
     if search.found is None:
-        lesson = printable(search.lesson)
-        return SearchResult(key, lesson=lesson, flaw=search.flaw, is_hindered=search.is_hindered)
+        return SearchResult(
+            key,
+            lesson=printable(search.lesson),
+            flaw=search.flaw,
+            is_hindered=search.is_hindered,
+            stayed_green=bool(search.endings[TrialEnd.PASSED]),
+            starts_programs=search.starts_programs,
+        )
     case, guess = search.found
     test = catalog.tests[case]
     candidates = catalog.candidates(test)

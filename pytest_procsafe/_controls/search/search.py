@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from itertools import islice
 
-from pytest_procsafe._controls.proof import Flaw, Proof
+from pytest_procsafe._controls.proof import Proof
+from pytest_procsafe._controls.search.assertion_search import AssertionSearch
 from pytest_procsafe._controls.search.context import AssertionContext
 from pytest_procsafe._controls.search.guess import Guess
 from pytest_procsafe._controls.search.project_files import ProjectFile, ProjectFiles
 from pytest_procsafe._controls.search.source_edits import EditGuesser, whole_change
 from pytest_procsafe._controls.search.stubs import StubGuesser
-from pytest_procsafe._controls.source.assertions import Assertion, AssertionKey
+from pytest_procsafe._controls.search.waits import has_a_timed_wait
+from pytest_procsafe._controls.source.assertions import AssertionKey
 from pytest_procsafe._controls.source.sources import Sources
 from pytest_procsafe._controls.trial.effects import Effect, EffectKind, first_harm
-from pytest_procsafe._controls.trial.trial import Confinement, TrialEnd, TrialRequest, TrialResult
+from pytest_procsafe._controls.trial.trial import (
+    Confinement,
+    TrialEnd,
+    TrialProgress,
+    TrialRequest,
+    TrialResult,
+)
 from pytest_procsafe._core import redact
 
 # Yields trials that may run side by side, and is sent their results.
@@ -30,67 +37,13 @@ _MOST_SLOW = 2  # of each kind: those that hang, or need a new pytest
 _MOST_CASES = 50
 # A trial counts as hung after so many times the test's own time, and a margin for a busy host.
 _SLOWDOWN, _MARGIN_SECONDS = 4, 2.0
+_COST_OF_TRACING = 3  # times, for a test whose time was measured outside a trial
 # How often a finding must be repeated, and the test pass without it, so that it is not luck.
 _REPEATS, _REPEATS_IF_QUICK, _QUICK_SECONDS = 3, 6, 0.1
 # Under Landlock: the effects that the kernel stops, and all that a test can be allowed.
 _STOPPED = frozenset({EffectKind.WRITES})
 _UNDER_LANDLOCK = frozenset(EffectKind) - {EffectKind.SIGNALS_ALL, EffectKind.CHANGES_ATTRIBUTES}
 _UNSTEADY = "it failed under a sabotage, but not each time, so the test may be flaky."
-
-
-@dataclass(eq=False)
-class AssertionSearch:
-    """How the search for one assertion stands. `found` is a case and what broke it."""
-
-    assertion: Assertion
-    found: tuple[int, Guess] | None = None
-    endings: Counter[TrialEnd] = field(default_factory=Counter)
-    trials: int = 0
-    cases: int = 0  # that came to it
-    is_reached: bool = False
-    is_swallowed: bool = False
-    is_unsteady: bool = False
-    is_cut_off: bool = False
-    obstacle: str = ""  # to trying anything
-    # What a sabotage did that showed it failing, and so cannot be suggested.
-    harm: Effect | None = None
-
-    @property
-    def is_open(self) -> bool:
-        return not (self.found or self.is_swallowed or self.is_unsteady)
-
-    @property
-    def is_hindered(self) -> bool:
-        return self.is_unsteady or bool(self.obstacle and not self.endings)
-
-    @property
-    def flaw(self) -> Flaw | None:
-        if self.is_swallowed:
-            return Flaw.SWALLOWED
-        return None if self.is_reached or self.obstacle else Flaw.NEVER_EXECUTED
-
-    @property
-    def lesson(self) -> str:
-        if self.is_swallowed:
-            return "it did fail, but that was swallowed, and the test stayed green."
-        if self.is_hindered:
-            return self.obstacle
-        if self.harm:
-            return f"a sabotage made it fail, but would do harm as a marker: it {self.harm}."
-        if not self.is_reached:
-            return "it was never executed."
-        if not self.endings:
-            return "the test calls none of the project's functions before it."
-        green, tried = self.endings[TrialEnd.PASSED], self.endings.total()
-        sabotages = f"{green} sabotage{'' if green == 1 else 's'}"
-        parts = [f"it stayed green under each of {sabotages}"] if green else []
-        if ended := self.endings[TrialEnd.CONFINED]:
-            parts.append(f"{ended} trials were ended before they could do harm")
-        if others := tried - green - ended:
-            parts.append(f"{others}{' more' if green else ' sabotages'} broke the test elsewhere")
-        if self.is_cut_off:
-            parts.append("its budget of trials left others untried")
-        return "; ".join(parts) + "."
 
 
 @dataclass
@@ -106,6 +59,7 @@ class Searcher:
     is_disposable: bool  # the machine, so that a test which cannot pass confined is let out
     wants_proofs: bool  # on which the gate's verdict rests
     wants_markers: bool  # which will run outside the sandbox too, and after this change
+    need_the_change: set[int] = field(default_factory=set)  # cases, as far as the search has seen
 
     @property
     def changed(self) -> list[ProjectFile]:
@@ -143,22 +97,34 @@ class Searcher:
                 if plain.end is TrialEnd.HUNG:
                     return
 
-    def without_the_change(self, cases: Sequence[int], on_pass: Callable[[int], None]) -> Steps:
+    def without_the_change(
+        self, cases: Mapping[int, float], on_pass: Callable[[int], None]
+    ) -> Steps:
         """Tells which tests of a module pass, in all their cases, with the whole change undone."""
         if self.targets or not self.changed or self.changed != self.files.changed:
             return
         undone = whole_change(self.changed).sabotage
         requests = [
-            replace(self.request(case, frozenset()), sabotage=undone, when="setup")
-            for case in cases
+            replace(
+                self.request(case, frozenset()),
+                sabotage=undone,
+                when="setup",
+                timeout=self.patience(_COST_OF_TRACING * seconds),
+            )
+            for case, seconds in cases.items()
+            if case not in self.need_the_change
         ]
         # A fork is quick, but keeps what the new code has computed on import.
-        results = zip(cases, (yield requests), strict=True)
-        if passing := [case for case, result in results if result.end is TrialEnd.PASSED]:
+        results = zip(requests, (yield requests), strict=True)
+        if passing := [each.test for each, result in results if result.end is TrialEnd.PASSED]:
             timeout = self.timeout * len(passing)
             (anew,) = yield [replace(requests[0], timeout=timeout, in_a_new_pytest=passing)]
             for case in anew.passed_tests:
                 on_pass(case)
+
+    def patience(self, seconds: float) -> float:
+        """With a trial of a test that takes so long."""
+        return min(self.timeout, _SLOWDOWN * seconds + _MARGIN_SECONDS)
 
     def request(self, case: int, kinds: frozenset[EffectKind]) -> TrialRequest:
         """Landlock confines little but writes, so there a trial ends at any other effect."""
@@ -195,8 +161,12 @@ class _CaseSearch:
         self._plain = plain
         self._results: dict[Guess, TrialResult] = {}
         self._run_anew: set[Guess] = set()
-        timeout = min(searcher.timeout, _SLOWDOWN * plain.seconds + _MARGIN_SECONDS)
-        self._unbroken = replace(unbroken, timeout=timeout)
+        # The guesses that were cut off while an assertion's own time limit was running.
+        self._awaited: dict[AssertionSearch, Guess] = {}
+        self._repeated: dict[Guess, list[TrialResult]] = {}
+        repeats = _REPEATS_IF_QUICK if plain.seconds < _QUICK_SECONDS else _REPEATS
+        self._repeats = repeats if searcher.wants_proofs else 1
+        self._unbroken = replace(unbroken, timeout=searcher.patience(plain.seconds))
         self._contexts: dict[AssertionSearch, AssertionContext] = {}
         self._guessers: dict[AssertionSearch, tuple[StubGuesser, EditGuesser]] = {}
         for search in searches:
@@ -208,6 +178,7 @@ class _CaseSearch:
                 search.cases += 1
                 function = searcher.sources[assertion.text.path].function_at(assertion.node.lineno)
                 context = self._contexts[search] = AssertionContext(assertion, function, plain)
+                search.starts_programs |= context.starts_programs
                 self._guessers[search] = (
                     StubGuesser(context, searcher.files),
                     EditGuesser(context, searcher.files, searcher.changed),
@@ -219,18 +190,48 @@ class _CaseSearch:
             # A stub makes the marker that lasts. An edit may do harm in a child, unheard.
             spawns = any(each.kind is EffectKind.SPAWNS for each in self._plain.effects)
             proofs = [Proof.STUB] if spawns else [Proof.STUB, Proof.MUTANT]
-        for proof in proofs:
-            queues = [self._untried(search, proof) for search in self._guessers]
-            while batch := [*dict.fromkeys(g for queue in queues for g in islice(queue, 1))]:
-                results = yield [*map(self._broken, batch)]
-                for guess, result in zip(batch, results, strict=True):
-                    if doubted := self._doubted(guess, result):
-                        (anew,) = yield [self._in_a_new_pytest(guess)]
-                        failed = result.failed - (doubted - anew.failed)
-                        result = replace(result, end=anew.end, failed=failed)
-                        self._run_anew.add(guess)
-                    self._learn(guess, result)
-        yield from self._confirm()
+        kinds = [{each: self._untried(each, proof) for each in self._guessers} for proof in proofs]
+        while True:
+            for queues in kinds:
+                while batch := self._next_guesses(queues):
+                    results = yield [*map(self._broken, batch)]
+                    for guess, result in zip(batch, results, strict=True):
+                        yield from self._weigh(guess, result)
+            if self._awaited:
+                yield from self._wait_out()
+                continue
+            found = [search for search in self._guessers if search.found]
+            yield from self._confirm(found)
+            if not any(search.is_open for search in found):
+                return
+            for guess, result in self._results.items():
+                self._learn(guess, result)
+
+    def _next_guesses(self, queues: dict[AssertionSearch, Iterator[Guess]]) -> list[Guess]:
+        going = (queues[each] for each in queues if each.is_open and each not in self._awaited)
+        return [*dict.fromkeys(guess for queue in going for guess in islice(queue, 1))]
+
+    def _weigh(self, guess: Guess, result: TrialResult) -> Steps:
+        if result.end is not TrialEnd.PASSED and guess == whole_change(self._searcher.changed):
+            self._searcher.need_the_change.add(self._unbroken.test)
+        if doubted := self._doubted(guess, result):
+            (anew,) = yield [self._in_a_new_pytest(guess)]
+            result = replace(result, end=anew.end, failed=result.failed - (doubted - anew.failed))
+            self._run_anew.add(guess)
+        self._learn(guess, result)
+
+    def _wait_out(self) -> Steps:
+        """All at once, and with their repeats, so that the time limits pass together."""
+        guesses = [*dict.fromkeys(g for search, g in self._awaited.items() if search.is_open)]
+        self._awaited.clear()
+        trials = [replace(self._broken(guess), is_idle=True) for guess in guesses]
+        results = yield [*map(self._unhurried, trials)] * (1 + self._repeats)
+        for index, guess in enumerate(guesses):
+            first, *self._repeated[guess] = results[index :: len(guesses)]
+            yield from self._weigh(guess, first)
+
+    def _unhurried(self, request: TrialRequest) -> TrialRequest:
+        return replace(request, timeout=self._searcher.timeout)
 
     def _doubted(self, guess: Guess, result: TrialResult) -> set[AssertionKey]:
         """A fork keeps what was computed on import, and so fails even `f() == SAVED_F`."""
@@ -241,14 +242,14 @@ class _CaseSearch:
         }
 
     def _in_a_new_pytest(self, guess: Guess) -> TrialRequest:
-        request, timeout = self._broken(guess), self._searcher.timeout
-        return replace(request, timeout=timeout, in_a_new_pytest=[request.test])
+        request = self._unhurried(self._broken(guess))
+        return replace(request, in_a_new_pytest=[request.test])
 
     def _untried(self, search: AssertionSearch, proof: Proof) -> Iterator[Guess]:
         """Within the budget. Each has its result by the time that the next is asked for."""
         budget, slow = _BUDGETS[proof][search.cases > 1], 0
         whole = whole_change(self._searcher.changed)
-        for guess in self._guesses(search, proof) if search.is_open else ():
+        for guess in self._guesses(search, proof):
             if guess not in self._results:
                 if not budget or slow >= _MOST_SLOW:
                     search.is_cut_off = True
@@ -256,11 +257,11 @@ class _CaseSearch:
                 budget -= 1
                 search.trials += 1
                 yield guess
+                slow += self._results[guess].end is TrialEnd.HUNG or guess in self._run_anew
             search.endings[self._results[guess].end] += 1
-            slow += self._results[guess].end is TrialEnd.HUNG or guess in self._run_anew
             # If the test passes with the whole change undone, it is no use to undo a part.
             is_pointless = proof is Proof.OLD_SOURCE and self._results[guess].end is TrialEnd.PASSED
-            if not search.is_open or (is_pointless and guess == whole):
+            if is_pointless and guess == whole:
                 return
 
     def _guesses(self, search: AssertionSearch, proof: Proof) -> Iterable[Guess]:
@@ -281,12 +282,24 @@ class _CaseSearch:
         self._results[guess] = result
         for search, (stubs, _) in self._guessers.items():
             key = search.assertion.key
-            if not (search.is_open and result.sabotage_used and stubs.is_fair(guess)):
+            if not (search.is_open and (result.sabotage_used or result.hung_at)):
                 continue
+            if guess == search.fluke or not stubs.is_fair(guess):
+                continue
+            if guess not in self._repeated and self._is_worth_the_wait(search, result.hung_at):
+                self._awaited[search] = guess
+                search.waits += 1
             if key in result.failed:
                 search.harm = self._harm(guess, result) if self._searcher.wants_markers else None
                 search.found = None if search.harm else (self._unbroken.test, guess)
             search.is_swallowed = result.end is TrialEnd.PASSED and key in result.swallowed
+
+    def _is_worth_the_wait(self, search: AssertionSearch, hung_at: TrialProgress | None) -> bool:
+        if hung_at is None or search in self._awaited or search.waits == _MOST_SLOW:
+            return False
+        return self._contexts[search].is_next(hung_at) and has_a_timed_wait(
+            search.assertion, self._searcher.sources, ahead=not hung_at.within
+        )
 
     def _harm(self, guess: Guess, result: TrialResult) -> Effect | None:
         own = self._plain.effects
@@ -296,20 +309,21 @@ class _CaseSearch:
             return Effect(EffectKind.SPAWNS, "in which the search cannot watch the broken code")
         return first_harm((each for each in result.effects if each.kind not in vouched), set(own))
 
-    def _confirm(self) -> Steps:
+    def _confirm(self, searches: list[AssertionSearch]) -> Steps:
         """As for a control, the test must still pass after the trials that made it fail."""
-        found = {search: search.found[1] for search in self._guessers if search.found}
-        guesses = [*dict.fromkeys(found.values())]
-        repeats = _REPEATS_IF_QUICK if self._plain.seconds < _QUICK_SECONDS else _REPEATS
-        repeats = repeats if self._searcher.wants_proofs else 1
-        trials = [*map(self._broken, guesses), self._unbroken] * repeats if found else []
-        results = yield [replace(each, timeout=self._searcher.timeout) for each in trials]
+        found = {search: search.found[1] for search in searches if search.found}
+        guesses = [each for each in dict.fromkeys(found.values()) if each not in self._repeated]
+        trials = [*map(self._broken, guesses), self._unbroken] * self._repeats if found else []
+        results = yield [*map(self._unhurried, trials)]
         size = len(guesses) + 1
+        self._repeated.update((guess, results[n::size]) for n, guess in enumerate(guesses))
         red = [each for each in results[size - 1 :: size] if each.end is not TrialEnd.PASSED]
         for search, guess in found.items():
-            again = results[guesses.index(guess) :: size]
+            again = self._repeated[guess]
             if red or any(search.assertion.key not in each.failed for each in again):
-                search.found, search.is_unsteady = None, True
+                # The sabotage may be what races. A second chance keeps luck under 1%.
+                search.is_unsteady = bool(red or search.fluke)
+                search.found, search.fluke = None, guess
                 search.obstacle = _obstacle(red[0]) if red else _UNSTEADY
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -13,7 +14,13 @@ from pytest_procsafe._controls.proof import Proof
 from pytest_procsafe._controls.sabotages.edits import Edit, Edits, FileEdit
 from pytest_procsafe._controls.search.context import AssertionContext
 from pytest_procsafe._controls.search.guess import Guess
-from pytest_procsafe._controls.search.mutations import Mutation, Mutator, handed_on, inserted_before
+from pytest_procsafe._controls.search.mutations import (
+    Mutation,
+    Mutator,
+    exiting_after,
+    handed_on,
+    inserted_before,
+)
 from pytest_procsafe._controls.search.project_files import (
     ProjectFile,
     ProjectFiles,
@@ -34,6 +41,7 @@ _RAN_FIRST = 1.0  # and less, the later it ran
 _A_WORD_OF_ITS_OWN = -1.5  # that the assertion has too; less, the more statements have it
 _MOST_FOR_WORDS = -2.5
 _ANOTHER_OF_THE_SAME = 0.5
+_WORDS_OF_STOPPING = {"signal", "exit"}
 _MOST_STATEMENTS = 150
 _MOST_INSERTED = 3
 
@@ -68,6 +76,7 @@ class EditGuesser:
         # For each line: its last place in the order of running, and the stretches that ran it.
         self._order: dict[ProjectFile, dict[int, int]] = defaultdict(dict)
         self._times: dict[tuple[ProjectFile, int], set[int]] = defaultdict(set)
+        self._loaded: dict[tuple[ProjectFile, int, int], int] = {}  # by line and stretch
         lines = [each for each in recording.lines if each.time < context.end]
         self._count = len(lines)
         # The stretches in which the assertion itself ran, and the test's lines that bear on it.
@@ -76,9 +85,11 @@ class EditGuesser:
             max((t for t, key in self._earlier.items() if key.line < line), default=began)
             for _, line in context.feeding | context.touching
         }
-        for index, (path, line, time) in enumerate(lines):
+        for index, (path, line, time, loaded) in enumerate(lines):
             self._order[files[path]][line] = index
             self._times[files[path], line].add(time)
+            run = files[path], line, time
+            self._loaded[run] = min(loaded, self._loaded.get(run, loaded))
 
     def undoings(self) -> Iterator[Guess]:
         if not self._changed:
@@ -123,6 +134,10 @@ class EditGuesser:
         for place, step in self._steps_to_put_in(places):
             mutation = inserted_before(place.statement.node, place.file.lines, step)
             priced.append((place.cost + mutation.cost, mutation, place.file, place))
+        # Any earlier, and the assertions on what the program has printed would fail first.
+        if self._context.reads_an_exit and (last := self._last_step(places)):
+            mutation = exiting_after(last.statement.node, last.file.lines)
+            priced.append((mutation.cost, mutation, last.file, last))
         for place in places:
             file = place.file
             mutator = Mutator(file.lines, self._order.get(file, ()), self._context.texts)
@@ -134,6 +149,16 @@ class EditGuesser:
         for _, mutation, file, where in sorted(priced, key=lambda each: each[0]):
             if edit := file.with_line(mutation.line, mutation.text):
                 yield self._mutant(file, mutation, edit, where)
+
+    def _last_step(self, places: list[_Place]) -> _Place | None:
+        ran = {
+            index: place
+            for place in places
+            if isinstance(place.statement.node, ast.Expr | ast.Assign)
+            if (index := self._order.get(place.file, {}).get(place.statement.node.lineno))
+            is not None
+        }
+        return ran[max(ran)] if ran else None
 
     def _steps_to_put_in(self, places: list[_Place]) -> Iterator[tuple[_Place, str]]:
         """For an assertion that is hard to fail by taking anything away."""
@@ -178,6 +203,7 @@ class EditGuesser:
             if (place := self._place(file, statement, used))
         ]
         wanted = _words(*self._context.names, *self._context.texts)
+        wanted |= _WORDS_OF_STOPPING if "assert_stops" in self._context.names else set()
         shared = [
             wanted & _words(_text_of(file, statement), *(h.name for h in statement.holders[-1:]))
             for _, file, statement, *_ in places
@@ -209,8 +235,12 @@ class EditGuesser:
         cost += _RAN_FIRST * (1 - index / self._count) + _ON_IMPORT * statement.runs_on_import
         if not last or (0 in times and self._context.reads_a_fixture):
             return _Place(cost + _IN_SETUP, file, statement, "setup")
+        # A server has to be broken before it starts.
+        start = min(self._loaded.get((file, line, last), last) for line in statement.lines)
+        if not start:
+            return _Place(cost, file, statement, "setup")
         # If it ran for the earlier assertions too, they are spared.
-        after = self._earlier.get(last) if any(0 < time < last for time in times) else None
+        after = self._earlier.get(start) if any(0 < time < start for time in times) else None
         is_fair = after and self._context.may_start_after(after)
         return _Place(cost, file, statement, "call", after if is_fair else None, 0 in times)
 

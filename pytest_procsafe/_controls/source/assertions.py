@@ -18,6 +18,8 @@ from pytest_procsafe._controls.source.syntax import (
     is_asserting,
     is_prose,
     last_name,
+    names_in,
+    reads_a_clock,
 )
 
 _PYTEST_CHECKS = {"raises", "warns", "deprecated_call", "RaisesGroup"}
@@ -83,6 +85,7 @@ class Assertion:
     parent: ast.stmt | None  # the one that holds its own
     # The `with` statement at whose end the check is made, as for `pytest.raises`.
     block: ast.With | ast.AsyncWith | None = None
+    loop: ast.While | None = None  # the innermost one around it
 
     @property
     def key(self) -> AssertionKey:
@@ -106,7 +109,14 @@ class Assertion:
     @cached_property
     def extent(self) -> range:
         """The lines that run between its start and its verdict."""
-        return _lines_of(self.block or self.guard or self.node)
+        return _lines_of(self.block or self._polling or self.guard or self.node)
+
+    @property
+    def _polling(self) -> ast.While | None:
+        """The loop whose time limit it is. That checks even if its first look is enough."""
+        if self.loop is None or "sleep" not in names_in(self.loop):
+            return None
+        return self.loop if self.is_tripwire or reads_a_clock(*self.checked) else None
 
     @property
     def guard(self) -> ast.stmt | None:
@@ -168,9 +178,11 @@ def find(body: list[ast.stmt], text: SourceText) -> list[Assertion]:
     """Every assertion in these statements, nested functions included, in the order written."""
     found: list[Assertion] = []
     stored: dict[str, list[Assertion]] = {}
+    loops: dict[ast.stmt | None, ast.While | None] = {None: None}
     for statement, before, parent in statements(body):
+        loop = loops[statement] = parent if isinstance(parent, ast.While) else loops[parent]
         checks = _checks(statement, text)
-        here = [Assertion(text, node, statement, before, parent) for node in checks]
+        here = [Assertion(text, node, statement, before, parent, loop=loop) for node in checks]
         found += here
         if isinstance(statement, ast.Assign):
             stored.setdefault(last_name(statement.targets[0]), []).extend(here)

@@ -46,6 +46,11 @@ def names_in(*nodes: ast.AST) -> set[str]:
     }
 
 
+def reads_a_clock(*nodes: ast.AST) -> bool:
+    calls = (child for node in nodes for child in ast.walk(node) if isinstance(child, ast.Call))
+    return any(last_name(call) in ("time", "monotonic", "perf_counter", "now") for call in calls)
+
+
 def assigned_in(node: ast.AST) -> set[str]:
     names = (child for child in ast.walk(node) if isinstance(child, ast.Name))
     return {name.id for name in names if isinstance(name.ctx, ast.Store)}

@@ -19,6 +19,7 @@ from pytest_procsafe._controls.trial.sabotaged_test import SabotagedTest
 from pytest_procsafe._controls.trial.trial import (
     Confinement,
     TrialEnd,
+    TrialProgress,
     TrialRequest,
     TrialResult,
     TrialSite,
@@ -79,7 +80,11 @@ class TrialPlugin:
             redact.secrets_of()
 
     def perform(
-        self, trial: TrialRequest, site: TrialSite, on_effect: Callable[[Effect], None]
+        self,
+        trial: TrialRequest,
+        site: TrialSite,
+        on_effect: Callable[[Effect], None],
+        on_progress: Callable[[TrialProgress], None],
     ) -> TrialResult:
         """In the trial's process."""
         _renew_event_loops()
@@ -95,7 +100,9 @@ class TrialPlugin:
             with sabotage.spread(children):
                 return new_pytest.run(trial, self._catalog, site.directory)
         effects = EffectListener(str(site.directory), on_effect) if trial.is_for_search else None
-        test = self._test = SabotagedTest(trial, sabotage, self._catalog, effects, children)
+        test = self._test = SabotagedTest(
+            trial, sabotage, self._catalog, effects, children, on_progress
+        )
         if trial.when == "setup":
             _precede(test.item, "setup", test.prepare)
         vars(test.item)["repr_failure"] = lambda *args, **kwargs: "failed"

@@ -16,7 +16,13 @@ from pytest_procsafe._controls.trial.effects import Effect, EffectLog
 from pytest_procsafe._controls.trial.plugin import TrialPlugin
 from pytest_procsafe._controls.trial.sandbox import memory
 from pytest_procsafe._controls.trial.sandbox.sandbox import Sandbox
-from pytest_procsafe._controls.trial.trial import Confinement, TrialEnd, TrialRequest, TrialResult
+from pytest_procsafe._controls.trial.trial import (
+    Confinement,
+    TrialEnd,
+    TrialProgress,
+    TrialRequest,
+    TrialResult,
+)
 from pytest_procsafe._core.unpatched import os, time
 from pytest_procsafe._files import reaper, root
 from pytest_procsafe._keeper.keeper import Keeper, fork_keeper, undisturbed
@@ -38,8 +44,9 @@ class TrialProcess:
         self._unshared = unshared
         self._effects = EffectLog()
         self._took_too_much = False
-        # Shared with the trial: its pid, and its result if it has to end on the spot.
+        # Shared with the trial: its pid, its result if it has to end on the spot, and its progress.
         self._pid, self._early_result = mmap.mmap(-1, 8), mmap.mmap(-1, 2**16)
+        self._progress = mmap.mmap(-1, 2**16)
         with ExitStack() as stack:
             has_its_own = self._confinement is Confinement.NAMESPACES
             directory = None if has_its_own else stack.enter_context(owned_scratch())
@@ -84,7 +91,7 @@ class TrialProcess:
         os.setpgid(0, 0)  # a sabotaged pid of 0 means "my group"
         pid, began = os.getpid(), time.monotonic()
         try:
-            result = plugin.perform(self._trial, site, self._on_effect)
+            result = plugin.perform(self._trial, site, self._on_effect, self._on_progress)
         except BaseException as error:
             cause = "".join(traceback.format_exception_only(error)).strip()
             result = TrialResult(TrialEnd.FAILED, f"crashed with {cause}")
@@ -99,6 +106,16 @@ class TrialProcess:
         if allowed is not None and effect.kind not in allowed:
             self._end_early(TrialResult(TrialEnd.CONFINED, str(effect)))
         self._effects.note(effect)
+
+    def _on_progress(self, progress: TrialProgress) -> None:
+        data = pickle.dumps(progress)[: len(self._progress)]
+        self._progress[: len(data)] = data
+
+    def _hung_at(self) -> TrialProgress | None:
+        with suppress(Exception):  # nothing was written, or only a part
+            progress: TrialProgress = pickle.loads(self._progress[:])
+            return progress
+        return None
 
     def _end_early(self, result: TrialResult) -> NoReturn:
         self._early_result.write(pickle.dumps(result))
@@ -148,7 +165,7 @@ class TrialProcess:
             return TrialResult(TrialEnd.FAILED, account)
         if timed_out:
             account = f"hung, and was cut off after {self._trial.timeout:.3g} s"
-            return TrialResult(TrialEnd.HUNG, account)
+            return TrialResult(TrialEnd.HUNG, account, hung_at=self._hung_at())
         if -returncode in Signals.__members__.values():
             account = f"crashed: it was killed by {Signals(-returncode).name}"
             return TrialResult(TrialEnd.FAILED, account)

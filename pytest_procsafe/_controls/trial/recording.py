@@ -19,6 +19,8 @@ from pytest_procsafe._controls.source.assertions import Assertion, AssertionKey
 from pytest_procsafe._controls.source.project import file_of, resolved
 from pytest_procsafe._controls.trial.literals import Opaque, capture
 from pytest_procsafe._controls.trial.tracing import TraceListener, Tracer, is_suspending
+from pytest_procsafe._core.unpatched import os
+from pytest_procsafe._system import tree
 
 # Of one target between two assertions, and in all. Later calls are only counted.
 _MOST_ALIKE = 12
@@ -62,6 +64,7 @@ class RanLine(NamedTuple):
     path: Path  # in the tree, also if a copy is installed
     line: int
     time: int  # of the last assertion that had passed, or the test's beginning; 0 in setup
+    loaded: int  # the same, for the start of the program that ran it, which no later edit reaches
 
 
 @dataclass
@@ -87,6 +90,7 @@ class CallRecorder(TraceListener):
         self._children = children
         self._log = children.log_lines()
         self._stretch = 0
+        self._starts: dict[int, int] = {}  # of the processes below us: their stretches, by pid
         self._clock = itertools.count(1)
         self._in_setup = True
         self._since: AssertionKey | None = None
@@ -115,15 +119,19 @@ class CallRecorder(TraceListener):
     def _begin_stretch(self, time: int) -> None:
         self.recording.programs += [(name, self._stretch) for name in self._children.started]
         self._children.started.clear()
+        # One that nobody has waited for may not yet have said that it is there.
+        if root := tree.look(os.getpid()):
+            for process in tree.walk(root, tree.children_reader())[1:]:
+                self._starts.setdefault(process.pid, self._stretch)
         self._stretch = time
         self._log.mark(time)
 
     def finished(self) -> Recording:
         self._begin_stretch(next(self._clock))
-        for file, line, time in self._children.logged_lines():
+        for file, line, time, loaded in self._children.logged_lines(self._starts):
             if self._project.is_under_test(path := resolved(file)):
                 self.recording.lines.append(
-                    RanLine(self._project.original_of(path) or path, line, time)
+                    RanLine(self._project.original_of(path) or path, line, time, loaded)
                 )
         return self.recording
 

@@ -11,13 +11,13 @@ import pytest
 from pytest_procsafe._controls.sabotages.children import Children
 from pytest_procsafe._controls.sabotages.kinds import Sabotage
 from pytest_procsafe._controls.sabotages.targets import CannotSabotage
-from pytest_procsafe._controls.source.assertions import Assertion
+from pytest_procsafe._controls.source.assertions import Assertion, AssertionKey
 from pytest_procsafe._controls.source.catalog import Catalog
 from pytest_procsafe._controls.trial import failures
 from pytest_procsafe._controls.trial.effects import EffectListener
 from pytest_procsafe._controls.trial.recording import CallRecorder
 from pytest_procsafe._controls.trial.tracing import AssertionTracer, TraceListener
-from pytest_procsafe._controls.trial.trial import TrialEnd, TrialRequest, TrialResult
+from pytest_procsafe._controls.trial.trial import TrialEnd, TrialProgress, TrialRequest, TrialResult
 from pytest_procsafe._session import private
 
 
@@ -31,6 +31,7 @@ class SabotagedTest(TraceListener):
         catalog: Catalog,
         effects: EffectListener | None,
         children: Children,
+        on_progress: Callable[[TrialProgress], None],
     ) -> None:
         self.trial = trial
         self.item = item = catalog.tests[trial.test]
@@ -43,6 +44,8 @@ class SabotagedTest(TraceListener):
         self._undo: ExitStack | None = None
         self._started = False
         self._children = children
+        self._on_progress = on_progress
+        self._progress = TrialProgress()
         self._is_outside = False
         self._problem = ""
         self._raised: list[BaseException] = []
@@ -99,17 +102,26 @@ class SabotagedTest(TraceListener):
         self._stop()
 
     def test_began(self) -> None:
+        self._advance(None, frozenset())
         if self._restarts and self.trial.when == "call":
             self._stop()
         if self.trial.after is None:
             self._start()
 
+    def reached(self, assertion: Assertion) -> None:
+        self._advance(self._progress.last_passed, self._progress.within | {assertion.key})
+
     def passed(self, assertion: Assertion) -> None:
+        self._advance(assertion.key, self._progress.within - {assertion.key})
         if assertion.key == self.trial.after:
             self._start()
 
     def raised(self, error: BaseException) -> None:
         self._raised.append(error)
+
+    def _advance(self, last_passed: AssertionKey | None, within: frozenset[AssertionKey]) -> None:
+        self._progress = TrialProgress(last_passed, within)
+        self._on_progress(self._progress)
 
     def _start(self) -> None:
         if self._undo is not None or self._sabotage is None:

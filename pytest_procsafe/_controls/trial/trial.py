@@ -58,6 +58,7 @@ class TrialRequest:
     # Run these tests of one module in a new pytest, with all their cases, rather than `test` here.
     in_a_new_pytest: Sequence[int] = ()
     takes_turns: bool = False  # it may need a port or a path that another trial would see
+    is_idle: bool = False  # it is expected to wait out a time limit, and so needs no core
 
 
 class TrialEnd(enum.Enum):
@@ -67,6 +68,13 @@ class TrialEnd(enum.Enum):
     HUNG = enum.auto()
     CONFINED = enum.auto()  # ended at an effect on the world outside
     NOT_RUN = enum.auto()
+
+
+class TrialProgress(NamedTuple):
+    """How far a test's body has got."""
+
+    last_passed: AssertionKey | None = None
+    within: frozenset[AssertionKey] = frozenset()
 
 
 @dataclass
@@ -84,6 +92,7 @@ class TrialResult:
     sabotage_used: bool = False
     reached_a_program: bool = False  # a Python one, whose effects nobody hears of
     is_outside: bool = False  # the project: its target is a library's, or the tests' own
+    hung_at: TrialProgress | None = None  # only for the search, and not in a fixture's setup
     seconds: float = 0.0
     recording: Recording | None = None
     confinement: Confinement = Confinement.NONE
