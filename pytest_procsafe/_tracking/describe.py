@@ -27,6 +27,7 @@ def processes(
     depths: dict[int, int] = {}
     parents = {process.parent for process in found}
     handed_down: dict[int, Set[str]] = {}  # a parent's secrets may be its child's plain arguments
+    ours = sys.orig_argv, table.argv(os.getpid())  # they differ after setproctitle, as under xdist
     for process in found:
         claim = claims.get(process.pid)
         secrets = (
@@ -49,7 +50,7 @@ def processes(
                 age=table.age(process) if process.start else None,
                 ports=_ports(process) if shown else [],
                 directory=_directory(process) if shown else None,
-                fork=argv == sys.orig_argv,
+                fork=argv in ours,
                 orphan=bool(claim and claim.orphan),
                 guessed=bool(claim and claim.guessed),
                 started_at=_place(sites[0], root) if sites else None,

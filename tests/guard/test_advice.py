@@ -82,3 +82,19 @@ def test_the_child_of_a_procs_that_nobody_closed_is_put_down_to_its_fixture(suit
 def test_procsafe_run_does_not_take_a_kind_of_containment_for_the_command(suite):
     result = suite.run([*PROCSAFE, "run", "--contain", "network", "--", "true"])
     assert (result.code, "write --contain=network" in result.output) == (2, True)
+
+
+def test_a_fork_is_called_one_though_the_test_process_has_set_its_title(suite):
+    suite.write(
+        "test_it.py",
+        """
+        import os, time
+        from pytest_procsafe._system.subreaper import rename  # as setproctitle does
+
+        def test_it():
+            rename("worker", "worker: busy")
+            if not os.fork():
+                time.sleep(300)
+        """,
+    )
+    assert "a fork of the test process" in suite.pytest(*IMPATIENT).output

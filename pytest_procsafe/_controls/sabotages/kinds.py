@@ -238,6 +238,8 @@ class Argument(Diversion):
 
 
 class Rewrite(Diversion):
+    """Compiles the function anew, with one piece of its source replaced."""
+
     kind = "rewrite"
 
     def refined(self, target: Target) -> Target:

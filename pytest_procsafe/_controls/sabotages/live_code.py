@@ -79,6 +79,8 @@ def loaded_from(paths: list[Path]) -> list[ModuleType]:
 
 
 class _LiveModule:
+    """A module that was imported before its file was edited, and is brought up to that edit."""
+
     def __init__(self, module: ModuleType, before: bytes, after: bytes, undo: ExitStack) -> None:
         self._module = module
         self._before, self._after = ast.parse(before), ast.parse(after)
