@@ -4,8 +4,9 @@ import re
 import time
 from functools import partial
 from importlib.metadata import entry_points
+from statistics import median
 
-from benchmarks.measure import best, crowd, heading, ms, project, row, run_pytest
+from benchmarks.measure import best, crowd, heading, ms, project, row, run_pytest, seconds
 
 PSUTIL_FIXTURE = """
 import psutil, pytest
@@ -132,15 +133,22 @@ def whole_runs():
     # Autoload is on, as for users, but every plugin other than ours is blocked.
     others = {each.name for each in entry_points(group="pytest11")} - {"procsafe"}
     blocked = [f"-pno:{name}" for name in others]
-    for count, rounds in {1: 30, 2000: 12}.items():
+    for count, rounds in {1: 60, 2000: 21}.items():
         tests = "".join(f"def test_{number}(): pass\n" for number in range(count))
         files = {"test_it.py": tests, "psutil_fixture.py": PSUTIL_FIXTURE, "floor.py": FLOOR}
         with project(files) as path:
             run = partial(run_pytest, path, *blocked, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": ""})
-            took = best({name: partial(run, *way) for name, way in ways.items()}, rounds)
-        bare = took.pop("bare")
-        ratios = ", ".join(f"{name} {each / bare:.3f}" for name, each in took.items())
-        row(f"{count:,} trivial tests, on pytest's {ms(bare)}", ratios)
+            took = [
+                {name: seconds(partial(run, *way)) for name, way in ways.items()}
+                for _ in range(rounds)
+            ]
+        # A few per cent are less than the drift of a host, so each round has its own yardstick.
+        ratios = {name: median(each[name] / each["bare"] for each in took) for name in ways}
+        del ratios["bare"]
+        row(
+            f"{count:,} trivial tests, on pytest's {ms(median(each['bare'] for each in took))}",
+            ", ".join(f"{name} {ratio:.3f}" for name, ratio in ratios.items()),
+        )
 
 
 SURVIVORS = """
