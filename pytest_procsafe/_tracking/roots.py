@@ -8,6 +8,8 @@ from pytest_procsafe._system import table, tree
 
 BearsOurMark = Callable[[int], bool]
 
+_MOST_CENSUSES = 20  # at one look, on a host where strangers come and go all the time
+
 
 class KeptOrphans:
     """Orphans go to the keeper, so the rest of the host need not be looked at."""
@@ -38,20 +40,32 @@ class MarkedOrphans:
         self._ours: set[tuple[int, int]] = set()
 
     def __call__(self, children: tree.Children) -> list[int]:
+        for _ in range(_MOST_CENSUSES):
+            roots, has_lost_one = self._take_census()
+            # It may have been ours, and have left a child that the census came too early for.
+            if not has_lost_one:
+                break
+        return roots
+
+    def _take_census(self) -> tuple[list[int], bool]:
+        """With whether a newcomer had gone before it could be read."""
         everyone = set(table.census().items())
         self._strangers &= everyone
         self._ours &= everyone
         newcomers = everyone - self._strangers - self._ours
         self._ours.update(entry for entry in newcomers if self._bears_our_mark(entry[0]))
-        parents = {}
-        for pid, _ in newcomers | self._ours:
+        parents, gone = {}, set()
+        for entry in newcomers | self._ours:
             with suppress(PermissionError):
-                process = table.read(pid)
-                parents[pid] = process.parent if process else 0
+                process = table.read(entry[0])
+                parents[entry[0]] = process.parent if process else 0
+                if process is None:
+                    gone.add(entry)
         # What we have once seen below one of ours stays ours, though it drops the mark.
         ours = {os.getpid(), *(pid for pid, _ in self._ours)}
         while below := {pid for pid in parents if parents[pid] in ours} - ours:
             ours |= below
         for entry in newcomers:
             (self._ours if entry[0] in ours else self._strangers).add(entry)
-        return [pid for pid in parents if pid in ours and parents[pid] not in ours]
+        roots = [pid for pid in parents if pid in ours and parents[pid] not in ours]
+        return roots, bool(gone - self._ours)
