@@ -163,7 +163,7 @@ OTHERS = """
     """
 
 ADOPTED = """
-    import psutil, sys
+    import os, psutil, pytest, sys
 
     CRASH = '''
     import os, resource, signal, time
@@ -179,9 +179,14 @@ ADOPTED = """
         daemon.kill()
         daemon.wait()
 
-    def test_under_a_shell(procs):
+    @pytest.mark.parametrize("attempt", range(30))
+    def test_under_a_shell(monkeypatch, procs, attempt):
+        # As before Linux 6.15, and with a shell that is slower to die than its child.
+        monkeypatch.setattr("pytest_procsafe._system.exit_status.of_reaped", lambda pidfd: None)
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
         argv = ["sh", "-c", '"$@"; echo done', "sh", sys.executable, "-ISc", CRASH]
-        procs.spawn(argv, ready_output="up", stop_timeout=60)
+        shell = procs.spawn(argv, ready_output="up", stop_timeout=60)
+        os.sched_setscheduler(shell.pid, os.SCHED_IDLE, os.sched_param(0))
     """
 
 
@@ -191,15 +196,14 @@ def adopted(new_suite):
     return run(new_suite(), ADOPTED)
 
 
-@pytest.mark.parametrize(
-    ("name", "said"),
-    [
-        ("test_a_daemon", "was killed by SIGKILL, and the test neither"),
-        ("test_under_a_shell", "was killed by SIGABRT while it was being stopped"),
-    ],
-)
-def test_the_death_of_a_server_that_is_not_our_child_fails(adopted, name, said):
-    assert said in failure(adopted, "it", name)
+def test_the_death_of_a_daemon_fails(adopted):
+    assert "was killed by SIGKILL, and the test neither" in failure(adopted, "it", "test_a_daemon")
+
+
+def test_a_crash_under_a_shell_fails_even_if_the_shell_is_slow_to_die(adopted):
+    assert adopted.output.count("FAILED test_it.py::test_under_a_shell") == 30
+    said = failure(adopted, "it", "test_under_a_shell[0]")
+    assert "was killed by SIGABRT while it was being stopped" in said
 
 
 @pytest.fixture(scope="module", params=["serial, guard", "xdist, no guard"])

@@ -165,16 +165,14 @@ class Job:
         """On its own terms. Returns the seconds that are left for the rest of its tree."""
         self.is_over = True
         self.record_tree()
-        place, deadline = self._place, time.monotonic() + self._terms.seconds
-        asked = signals.ask_to_stop(self.leader.process, self._terms.signal)
-        self.under_its_shell = [
-            Leader(place.tracker, place.keeper, each)
-            for each in asked
-            if each != self.leader.process
-        ]
+        deadline = time.monotonic() + self._terms.seconds
+        asked = signals.ask_to_stop(self.leader.process, self._terms.signal, self._follow)
         waiting.wait_gone(asked, self._terms.seconds)
         self.leader.has_ended()
         return max(deadline - time.monotonic(), 0)
+
+    def _follow(self, process: Process) -> None:
+        self.under_its_shell.append(Leader(self._place.tracker, self._place.keeper, process))
 
     def stop(self) -> None:
         seconds = 0.0
