@@ -188,6 +188,11 @@ def test_a_value_that_stands_apart_from_its_name(text):
     assert redact(text).splitlines()[-1] == text.splitlines()[-1]
 
 
+def test_a_personal_access_token_is_a_secret_and_a_path_is_not():
+    environ = {"GITHUB_PAT": "CANARY", "MY_PATH": "/somewhere"}
+    assert secrets_of((), environ) & {*environ.values()} == {"CANARY"}
+
+
 def test_a_known_value_does_not_hide_what_gives_another_away():
     assert redact("mysql -pCANARY", ["mysql"]) == "*** -p***"
     assert "CANARY" not in redact("password=CANARY", ["password"])

@@ -11,6 +11,7 @@ HIDDEN = "***"
 
 _OPTION = r"--?[\w.-]+"
 _ASSIGNMENT = r"(?s)([\w.-]+)=(.*)"
+_LOGIN_IN_A_URL = r"""://([^\s/:@"']{0,256}):([^\s/"']{1,4096})@"""
 # Hiding a value such as "1" wherever it occurs would hide no secret and spoil the text.
 _SHORTEST_GUESSED_SECRET = 5
 _NOT_SECRET_VARIABLES = {"SSH_AUTH_SOCK", "TOKENIZERS_PARALLELISM"}
@@ -27,12 +28,16 @@ def _looks_secret(name: str) -> bool:
 
 def secrets_of(argv: Sequence[str] = (), environ: Mapping[str, str] | None = None) -> set[str]:
     """The values that look secret in a process's arguments and environment, and in ours."""
+    variables = [*os.environ.items(), *(environ or {}).items()]
     values = {
-        variables.get(name, "")
-        for variables in (os.environ, environ or {})
-        for name in variables
+        value
+        for name, value in variables
         if _looks_secret(name) and name not in _NOT_SECRET_VARIABLES
     }
+    for text in (*argv, *(value for _, value in variables)):
+        # The user's name is shown anyway, and to hide `postgres` everywhere would spoil the text.
+        logins = re.findall(_LOGIN_IN_A_URL, text) if "@" in text else ()
+        values.update(password for user, password in logins if password != user)
     values.update(_secret_arguments(argv).values())
     for script in (argument for argument in argv if " " in argument):  # as after `sh -c`
         values.update(
@@ -62,8 +67,15 @@ def redact(text: str, secrets: Iterable[str] = ()) -> str:
         text = apply_filter(text)
     # All are found before any is hidden: the value "password" also gives another one away.
     values = filter(None, {*kept_secrets, *secrets})
-    known = [span for value in values for span in _occurrences(value, text)]
+    spellings = {spelling for value in values for spelling in _spellings(value)}
+    known = [span for spelling in spellings for span in _occurrences(spelling, text)]
     return _hide(text, [*known, *secret_options.in_text(text), *secret_shapes.in_text(text)])
+
+
+@lru_cache(maxsize=4096)
+def _spellings(value: str) -> set[str]:
+    """Also as it stands in a pattern that waits for it, and in a message that quotes either."""
+    return {spelt for each in (value, re.escape(value)) for spelt in (each, repr(each)[1:-1])}
 
 
 def _occurrences(value: str, text: str) -> Iterator[tuple[int, int]]:

@@ -14,7 +14,9 @@ _PLAIN_NAME = (
     r"|(?:require|db|store|key|ssh|admin|root|user)pass|(?:root|bind)pw"
 )
 # These are also parts of innocent words, such as `keyboard` and `passive`.
-_SHORT_NAME = r"(?<![a-z])(?:pass(?:in|out|code)?|key|auth|pw|psk|jwt)(?![a-z])|(?<=[a-z][-_])pwd"
+_SHORT_NAME = (
+    r"(?<![a-z])(?:pass(?:in|out|code)?|key|auth|pw|psk|jwt)(?![a-z])|(?<=[a-z][-_])(?:pwd|pat\b)"
+)
 SECRET_NAME = rf"(?:{_PLAIN_NAME}|{_SHORT_NAME})"
 
 _NAME = rf"{SECRET_NAME}[\w.-]{{0,64}}"

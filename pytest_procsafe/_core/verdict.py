@@ -79,7 +79,9 @@ def could_not_grade(reason: str) -> NoReturn:
 def fail(text: str) -> NoReturn:
     """For our own checks, whose failure is a fail in every output, even from a teardown."""
     __tracebackhide__ = True
-    error = AssertionError(text)
+    from pytest_procsafe._core import redact
+
+    error = AssertionError(redact.redact(text, redact.secrets_of()))
     if sessions:
         sessions[-1].hear(error)
     raise error

@@ -91,3 +91,41 @@ def test_a_secret_that_only_the_test_or_a_parent_showed_to_be_one(suite, ending)
     result = suite.pytest("-o", "procsafe_grace=0.1")
     assert len(result.report["leaks"]) >= 4
     assert "CANARY" not in result.output + str(result.report)
+
+
+def test_our_own_checks_fail_without_showing_a_secret(suite):
+    tests = r"""
+    import re
+    from pytest_procsafe import keep_secret
+
+    keep_secret(SECRET := "CAN" + r"ARY-a\b")
+
+    def test_output(procs):
+        procs.spawn(["sleep", "300"]).assert_output(re.escape(SECRET), within=0)
+
+    def test_readiness(procs):
+        procs.spawn(["sleep", "300"], ready_output=SECRET, timeout=0)
+
+    def test_watch(watch_files, scratch):
+        watch = watch_files(scratch)
+        (scratch / SECRET).mkdir()
+        watch.assert_unchanged()
+    """
+    suite.write("test_it.py", tests)
+    result = suite.pytest()
+    assert [*result.verdicts.values()] == ["fail", "could-not-grade", "fail"]
+    assert "CANARY" not in result.output + str(result.report) + suite.junit_path.read_text()
+
+
+def test_a_password_in_a_childs_url_is_masked_in_the_evidence(suite):
+    test = """
+    def test(procs, scratch):
+        env = {"DB": "postgres://me:CAN" + "ARY1@h/db", "QUEUE": "amqp://guest:guest@h"}
+        script = 'echo "$DB $QUEUE $0" > conf'
+        procs.run(["sh", "-c", script, "redis://:CAN" + "ARY2@h"], cwd=scratch, env=env)
+        assert False
+    """
+    suite.write("test_it.py", test)
+    suite.pytest()
+    (copy,) = suite.path.glob(".procsafe/**/scratch/conf")
+    assert copy.read_text() == "postgres://me:***@h/db amqp://guest:guest@h redis://:***@h\n"
