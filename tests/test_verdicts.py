@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from suites import ONE_WORKER, PYTEST, XDIST
+from suites import ONE_WORKER, PROCSAFE, PYTEST, XDIST
 
 from pytest_procsafe import Verdict, could_not_grade, expect_could_not_grade, require
 
@@ -316,6 +316,23 @@ def test_a_report_that_cannot_be_written_is_refused_at_the_start(suite):
     result = suite.pytest("--procsafe-report=/dev/null")
     assert result.code == 4
     assert "--procsafe-report: /dev/null is not a regular file" in result.output
+
+
+@pytest.mark.parametrize(
+    "content", ["def test(): pass\n", '{"name": "app"}', "5"], ids=["code", "object", "number"]
+)
+def test_a_report_replaces_no_file_but_a_report(suite, content):
+    """As when its name is forgotten, and it takes the next argument."""
+    victim = suite.write("test_it.py", content)
+    by_pytest = suite.pytest("--procsafe-report", "test_it.py")
+    by_command = suite.run([*PROCSAFE, "run", "--report", "test_it.py", "true"])
+    assert (by_pytest.code, by_command.code, victim.read_text()) == (4, 2, content)
+    assert all("test_it.py exists, and is no report" in r.output for r in (by_pytest, by_command))
+
+
+def test_a_report_may_replace_an_empty_file(suite):
+    suite.report_path.touch()
+    assert suite.run([*PROCSAFE, "run", f"--report={suite.report_path}", "true"]).code == 0
 
 
 @pytest.mark.parametrize("verdict", Verdict)

@@ -81,8 +81,17 @@ def say(text: str) -> None:
 
 def void_earlier_report(path: str) -> None:
     """So that a run which dies leaves no result of the one before."""
+    if os.path.isfile(path) and os.path.getsize(path) and not _is_a_report(path):
+        raise OSError(f"{path} exists, and is no report: name another file, or remove it")
     unfinished = Finding(THE_RUN, Verdict.COULD_NOT_GRADE, "the run did not finish")
     write_json(path, RunReport.of([unfinished]))
+
+
+def _is_a_report(path: str) -> bool:
+    with suppress(ValueError), open(path, "rb") as file:
+        content = json.load(file)
+        return isinstance(content, dict) and "verdict" in content
+    return False
 
 
 def write_json(path: str, report: RunReport) -> None:
