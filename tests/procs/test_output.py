@@ -37,6 +37,11 @@ def test_a_line_may_end_in_crlf(procs):
     assert child.output.startswith("up\r\njob 1\r\n")
 
 
+def test_a_backslash_before_an_r_does_not_ask_for_the_cr(procs):
+    child = procs.spawn(sh(r"printf '%s\r\n' 'C:\run'; exec sleep 300"))
+    assert child.assert_output(r"C:\\run$")
+
+
 def test_a_mark_passes_over_what_came_before(procs):
     child = procs.spawn(sh("echo got 0; while read n; do echo got $n; done"), stdin=True)
     child.assert_output("got")

@@ -18,7 +18,7 @@ class Search:
         self.missed = 0  # bytes that were dropped before we could look
         self.is_over = False
         # Otherwise CRLF is read as LF, for `$` does not match before a CR, and `.` takes it.
-        self._asks_for_cr = "\r" in regex.pattern or r"\r" in regex.pattern
+        self._asks_for_cr = "\r" in regex.pattern or r"\r" in re.findall(r"\\.", regex.pattern)
         self._window = b""
         self._before = ""  # the character before the window, so that `^` and `\b` stay true
         self._pending = thread.allocate_lock()  # gevent would make an Event one of its own
