@@ -4,6 +4,7 @@ import os
 import pwd
 import signal
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -52,6 +53,11 @@ def test_a_timeout_takes_the_whole_tree(suite):
 def test_what_cannot_start_exits_2(suite, arguments, said):
     result = run(suite, *arguments)
     assert (result.code, said in result.output) == (2, True)
+
+
+def test_the_version_is_told(suite):
+    result = suite.run([*PROCSAFE, "--version"])
+    assert (result.code, result.output) == (0, f"procsafe {version('pytest-procsafe')}\n")
 
 
 def test_arguments_input_and_default_signals_reach_the_command(suite):
