@@ -7,7 +7,9 @@ import re
 import sys
 import tempfile
 import traceback
+from collections.abc import Callable
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import pluggy
@@ -33,8 +35,13 @@ def started_from_command_line() -> bool:
 
 def started_from_a_test() -> bool:
     """Whether another pytest, in this process, has called the one that is starting."""
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
-    return any(frame.f_code is runtestprotocol.__code__ for frame in frames)
+    return bool(_calls_of(runtestprotocol))
+
+
+def _calls_of(function: Callable[..., object]) -> list[FrameType]:
+    """Those that are under way in this thread."""
+    stack = traceback.walk_stack(sys._getframe())
+    return [frame for frame, _ in stack if frame.f_code is function.__code__]
 
 
 def session_of(config: pytest.Config) -> Any:
@@ -43,9 +50,7 @@ def session_of(config: pytest.Config) -> Any:
 
 
 def is_within_the_call_of(item: pytest.Item) -> bool:
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
-    code = pytest_runtest_call.__code__
-    return any(frame.f_code is code and frame.f_locals["item"] is item for frame in frames)
+    return any(frame.f_locals["item"] is item for frame in _calls_of(pytest_runtest_call))
 
 
 def add_to_last_failed(config: pytest.Config, tests: list[str]) -> None:
