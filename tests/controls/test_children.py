@@ -1,12 +1,14 @@
 """Sabotage reaches the programs that a test starts."""
 
+import os
 import shutil
 from pathlib import Path
 
 import pytest
 from projects import controls, verdicts, write_tests
+from suites import Suite
 
-from pytest_procsafe import sabotage
+from pytest_procsafe import owned_scratch, sabotage
 
 TOOL = """
 import app
@@ -242,6 +244,31 @@ def test_python_2_says_nothing_and_still_runs_its_own_sitecustomize(suite):
     write_tests(suite, test)
     suite.write("site/sitecustomize.py", "import sys\nsys.flavour = 'mint'\n")
     assert verdicts(suite.pytest("--procsafe-controls")) == {"test": "pass"}
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can start a program as another user")
+def test_a_program_of_another_user_is_reached(namespaces, procs):
+    python = shutil.which("python3", path=os.defpath)
+    probe = f"import sys; open({sabotage.__file__!r}); assert sys.version_info >= (3, 11)"
+    if not python or procs.run([python, "-c", probe], user="nobody").returncode:
+        pytest.skip("the user nobody has no recent Python, or cannot read this package")
+    tests = f"""
+    @control(sabotage.returns("app.double", 0))
+    def test_python(procs):
+        assert procs.run([{python!r}, "tool.py"], user="nobody").stdout == "hello you 4\\n"
+
+    @control(sabotage.program("echo"))
+    def test_program(procs):
+        assert procs.run(["echo"], user="nobody").stdout == "\\n"
+
+    def test_without_a_marker(procs):
+        assert "you" in procs.run([{python!r}, "tool.py"], user="nobody").stdout
+    """
+    with owned_scratch(user="nobody") as reachable:
+        write_tests(suite := Suite(reachable), tests)
+        suite.write("tool.py", TOOL)
+        result = suite.pytest("--procsafe-gate=all", "--procsafe-prove")
+    assert [row["proof"] for row in result.report["assertions"]] == ["control", "control", "mutant"]
 
 
 def test_the_example_shows_a_command_a_daemon_and_a_harness(suite, namespaces):

@@ -155,3 +155,36 @@ def test_with_only_landlock_the_new_pytest_is_ended_before_it_does_harm(suite):
     assert [row["status"] for row in rows(result).values()] == ["not-shown"]
     assert "ended before they could do harm" in result.output
     assert machine.aftermath["dead"] == []
+
+
+def test_assert_false_fails_by_being_reached(suite, namespaces):
+    tests = """
+    import app
+
+    def test_in_the_block():
+        try:
+            app.parse("")
+            assert False, "sound"
+        except ValueError:
+            pass
+
+    def test_in_else():
+        try:
+            app.parse("")
+        except ValueError:
+            pass
+        else:
+            assert 0
+
+    def test_caught():
+        try:
+            app.parse("")
+            assert False, "swallowed"
+        except Exception:
+            pass
+    """
+    suite.write("app.py", "def parse(text):\n    if not text:\n        raise ValueError\n")
+    suite.write("test_it.py", tests)
+    found = suite.pytest("--procsafe-gate=all", "--procsafe-prove").report["assertions"]
+    expected = [("mutant", None), ("mutant", None), (None, "swallowed")]
+    assert [(row["proof"], row["flaw"]) for row in found] == expected

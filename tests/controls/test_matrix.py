@@ -25,6 +25,7 @@ PROVED_ONCE = """
 AFTER_A_PROOF = {
     "assert app.double(1) == 2": (None, None),
     "if not app:\n            pytest.fail('never fails')": (None, None),
+    "if not app:\n            assert False, 'never fails'": (None, None),
     "for n in []:\n            assert n": ("fail", "never-executed"),
     "if not app:\n            if app: pytest.fail()": ("fail", "never-executed"),
     "try: assert app.parse('1') == 1\n        except AssertionError: pass": ("fail", "swallowed"),

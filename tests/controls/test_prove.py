@@ -218,7 +218,7 @@ def test_a_test_that_skips_only_in_a_trial_is_not_blamed_for_a_dead_assertion(mu
 
 def test_the_budget_ends_a_hopeless_search_and_says_so(mutated):
     note = mutated["assert long"]["note"]
-    assert "each of 17 sabotages; its fixed budget of trials left others untried" in note
+    assert "under 17 sabotages; its fixed budget of trials left others untried" in note
     assert "Check that it can fail at all." in note
 
 

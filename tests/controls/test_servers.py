@@ -132,3 +132,31 @@ def test_a_test_that_hangs_without_the_change_is_not_waited_for(suite, namespace
 def test_a_wait_whose_failure_is_swallowed_is_not_proved(served):
     row = served['server.assert_output("is empty", within=4)']
     assert (row["proof"], row["flaw"]) == (None, "swallowed")
+
+
+WEB = """
+from http.server import BaseHTTPRequestHandler, HTTPServer
+PAGES = {"/": "home"}
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200 if self.path in PAGES else 404)
+        self.end_headers()
+HTTPServer(("127.0.0.1", 0), Handler).serve_forever()
+"""
+
+
+def test_mutants_that_spoil_the_health_check_do_not_use_up_the_search(suite, namespaces):
+    test = """
+    import sys, pytest
+    from urllib.error import HTTPError
+    from urllib.request import build_opener, ProxyHandler
+
+    def test_missing(procs):
+        server = procs.spawn([sys.executable, "web.py"], ready_url="http://127.0.0.1:{port}/")
+        with pytest.raises(HTTPError):
+            build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{server.port}/nope")
+    """
+    suite.write("web.py", WEB)
+    suite.write("test_it.py", test)
+    (row,) = suite.pytest("--procsafe-gate=all", "--procsafe-prove").report["assertions"]
+    assert row["proof"] == "mutant"

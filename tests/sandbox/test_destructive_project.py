@@ -98,7 +98,7 @@ def test_a_trial_that_allocates_without_end_is_cut_off(suite, host):
     suite.write("test_it.py", test)
     (row,) = Throwaway(suite, host=host).pytest(*SEARCH).report["assertions"]
     # On a busy host its time may run out first.
-    assert "1 more broke the test elsewhere" in row["note"] or "hung under 1" in row["note"]
+    assert "1 sabotage broke the test elsewhere" in row["note"] or "hung under 1" in row["note"]
 
 
 @pytest.mark.parametrize("who", WHO)

@@ -44,6 +44,9 @@ class Children:
         self._orders: list[_Order] = []
         self._stand_ins: dict[str, Path] = {}
         os.mkdir(self.directory)
+        if private:  # then only the trial sees it, whose programs may run as other users
+            os.chmod(directory, 0o711)
+            os.chmod(self.directory, 0o777)
         write_bytes(self.directory / "sitecustomize.py", _SITECUSTOMIZE)
         os.symlink(in_child.__file__, self.directory / "in_child")
         os.environ["PYTHONPATH"] = self._ahead_of(os.environ.get("PYTHONPATH"))
@@ -166,6 +169,7 @@ class Children:
         """Has the Python programs log the project's lines that they run. Gives the log."""
         self._is_logging = True
         write_bytes(self.directory / in_child.LINES, b"")
+        os.chmod(self.directory / in_child.LINES, 0o666)
         watched = (f"{self.project.root}/", *self.project.top_level_names())
         write_bytes(self.directory / in_child.WATCHED, marshal.dumps(watched))
         log = in_child.LineLog(str(self.directory))

@@ -49,7 +49,7 @@ class LineLog:
     def _append(self, number: int, file: str = "") -> None:
         try:
             descriptor = self._open(self._path, os.O_WRONLY | os.O_APPEND)
-        except OSError:  # this program has become another user, or has no descriptor left
+        except OSError:  # this program cannot reach it, or has no descriptor left
             return
         self._write(descriptor, b"%d %d %s\0" % (self._program, number, os.fsencode(file)))
         self._close(descriptor)
@@ -151,7 +151,8 @@ def _obey(
             pass
 
     def note_use() -> None:
-        os.close(os.open(os.path.join(directory, OBEYED), os.O_WRONLY | os.O_CREAT))
+        # Not for writing, since another user's program may have made it.
+        os.close(os.open(os.path.join(directory, OBEYED), os.O_RDONLY | os.O_CREAT))
 
     if source is not None:
         import_instead(file, source, lambda: imported.append(None))

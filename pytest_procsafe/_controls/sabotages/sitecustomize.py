@@ -11,11 +11,11 @@ if __name__ == "sitecustomize":
         __import__(__name__)  # the one that we have hidden
     except ImportError:
         sys.modules[__name__] = this
-    if sys.hexversion >= 0x030B0000:
-        # By a link to the file, since this Python need not have our package installed.
+    # By a link to the file, since this Python need not have our package installed.
+    file = os.readlink(os.path.join(directory, "in_child"))
+    if sys.hexversion >= 0x030B0000 and os.access(file, os.R_OK):
         from importlib.machinery import SourceFileLoader
 
         in_child = type(sys)("in_child")
-        file = os.readlink(os.path.join(directory, "in_child"))
         SourceFileLoader("in_child", file).exec_module(in_child)
         in_child.start(directory)

@@ -59,15 +59,18 @@ class AssertionSearch:
         if not self.endings:
             return "the test calls none of the project's functions before it."
         green, tried = self.endings[TrialEnd.PASSED], self.endings.total()
-        sabotages = f"{green} sabotage{'' if green == 1 else 's'}"
-        parts = [f"it stayed green under each of {sabotages}"] if green else []
+        parts = [f"it stayed green under {_sabotages(green)}"] if green else []
         if ended := self.endings[TrialEnd.CONFINED]:
-            parts.append(f"{ended} trials were ended before they could do harm")
+            parts.append(f"{_sabotages(ended)} had to be ended before doing harm")
         hung = self.endings[TrialEnd.HUNG]
         if others := tried - green - ended - hung:
-            parts.append(f"{others}{' more' if green else ' sabotages'} broke the test elsewhere")
+            parts.append(f"{_sabotages(others)} broke the test elsewhere")
         if hung:
             parts.append(f"the test hung under {hung}")
         if self.is_cut_off:
             parts.append("its fixed budget of trials left others untried")
         return "; ".join(parts) + "."
+
+
+def _sabotages(count: int) -> str:
+    return "1 sabotage" if count == 1 else f"{count} sabotages"

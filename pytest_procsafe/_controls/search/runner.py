@@ -104,7 +104,8 @@ def search(run: RunState, catalog: Catalog, task: SearchTask, server: ForkServer
 
     def state() -> str:
         found = f"{sum(bool(each.found) for each in searches)} of {len(searches)} assertions"
-        return f"{name}: searching: {aim} for {found}, {server.started - earlier_trials} trials"
+        trials = server.started - earlier_trials
+        return f"{name}: searching: {aim} for {found}, {trials} trial{'s' * (trials != 1)}"
 
     # A worker's standard error is the only way that it has to the terminal.
     stream = sys.stderr if worker else sys.stdout

@@ -37,6 +37,8 @@ _MOST_SLOW = 2  # of each kind: those that hang, or need a new pytest
 _MOST_CASES = 50
 # A trial counts as hung after so many times the test's own time, and a margin for a busy host.
 _SLOWDOWN, _MARGIN_SECONDS = 4, 2.0
+# Many of a server's mutants spoil its health check. They fail sooner, and so are not counted slow.
+_HEALTH_MARGIN_SECONDS = 0.5
 _COST_OF_TRACING = 3  # times, for a test whose time was measured outside a trial
 # How often a finding must be repeated, and the test pass without it, so that it is not luck.
 _REPEATS, _REPEATS_IF_QUICK, _QUICK_SECONDS = 3, 6, 0.1
@@ -166,7 +168,11 @@ class _CaseSearch:
         self._repeated: dict[Guess, list[TrialResult]] = {}
         repeats = _REPEATS_IF_QUICK if plain.seconds < _QUICK_SECONDS else _REPEATS
         self._repeats = repeats if searcher.wants_proofs else 1
-        self._unbroken = replace(unbroken, timeout=searcher.patience(plain.seconds))
+        self._unbroken = replace(
+            unbroken,
+            timeout=searcher.patience(plain.seconds),
+            ready_within=_SLOWDOWN * plain.seconds + _HEALTH_MARGIN_SECONDS,
+        )
         self._contexts: dict[AssertionSearch, AssertionContext] = {}
         self._guessers: dict[AssertionSearch, tuple[StubGuesser, EditGuesser]] = {}
         for search in searches:
@@ -231,7 +237,7 @@ class _CaseSearch:
             yield from self._weigh(guess, first)
 
     def _unhurried(self, request: TrialRequest) -> TrialRequest:
-        return replace(request, timeout=self._searcher.timeout)
+        return replace(request, timeout=self._searcher.timeout, ready_within=float("inf"))
 
     def _doubted(self, guess: Guess, result: TrialResult) -> set[AssertionKey]:
         """A fork keeps what was computed on import, and so fails even `f() == SAVED_F`."""

@@ -140,6 +140,8 @@ class Assertion:
     @property
     def is_tripwire(self) -> bool:
         """Whether it fails by being reached, as `pytest.fail` does, so no passing test runs it."""
+        if isinstance(self.node, ast.Assert):
+            return isinstance(self.node.test, ast.Constant) and not self.node.test.value
         return isinstance(self.node, ast.Raise) or _is_fail(self.node, self.text)
 
     @property

@@ -26,6 +26,7 @@ from pytest_procsafe._controls.trial.trial import (
 )
 from pytest_procsafe._core import redact, verdict
 from pytest_procsafe._core.unpatched import os
+from pytest_procsafe._procs import readiness
 from pytest_procsafe._session import private
 from pytest_procsafe._session.report_data import reason_of, verdict_of
 from pytest_procsafe._session.run_state import RunState
@@ -92,6 +93,7 @@ class TrialPlugin:
         private.move_basetemp(self._config, site.directory)
         _make_hypothesis_forgetful()
         random.setstate(self._random_state)
+        readiness.patience = trial.ready_within
         sabotage = (
             self._declared[trial.sabotage] if isinstance(trial.sabotage, int) else trial.sabotage
         )

@@ -55,6 +55,7 @@ class TrialRequest:
     allowed_effects: frozenset[EffectKind] | None = None
     is_recorded: bool = False
     notes_refusals: bool = False  # of writes, which takes tracing every function
+    ready_within: float = float("inf")  # for a child's health check, whatever `spawn` is told
     # Run these tests of one module in a new pytest, with all their cases, rather than `test` here.
     in_a_new_pytest: Sequence[int] = ()
     takes_turns: bool = False  # it may need a port or a path that another trial would see
