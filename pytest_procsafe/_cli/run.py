@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from pytest_procsafe._core import contain_option
 from pytest_procsafe._core.redact import escape
 from pytest_procsafe._core.verdict import could_not_grade, require
 
@@ -46,10 +47,12 @@ def add_parser(subcommands: Any) -> None:
     )
     option("--warn", action="store_true", help="name and stop a leak, but do not fail")
     option("--scratch", action="store_true", help="give it a TMPDIR, which is removed if it passes")
-    # Each spelling is an option of its own, or the bare one would take the command for its value.
-    contain = partial(option, dest="contain", action="store_const")
-    contain("--contain", "--contain=host", const="host", help="give it its own processes and /tmp")
-    contain("--contain=network", const="network", help="and its own loopback, and no other network")
+    option(
+        *contain_option.spellings("--contain"),
+        action=contain_option.StoreKind,
+        nargs=0,
+        help="give it its own processes and /tmp; with `network`, also only its own loopback",
+    )
     option("--user", help="run it as this user; only root can")
     option("--report", metavar="FILE", help="write the verdict and the leaks to FILE, as JSON")
     option("command", nargs=argparse.REMAINDER, metavar="CMD", help="with its arguments")

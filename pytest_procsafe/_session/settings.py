@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, NoReturn
 
 import pytest
 
+from pytest_procsafe._core import contain_option
+
 _LEAKS = ("fail", "warn", "strict")
 # A line that is quoted, is a list or part of one, or has a comment.
 _NOT_ONE_ENTRY = r"""^["']|^\[(\s*["'].*|[^\]]*\]?)$|^\]$|,$|\s#\s|^[^\[]*(,\s|\*,)"""
@@ -72,13 +74,13 @@ def declare(parser: pytest.Parser) -> None:
         metavar="SECONDS",
         help="Switch the guard on, end the whole run after so long, and explain why it hung.",
     )
-    # Each spelling is an option of its own, or the bare one would take a path for its value.
-    for spellings, kind, own in [
-        (["--procsafe-contain", "--procsafe-contain=host"], "host", " and temporary directories"),
-        (["--procsafe-contain=network"], "network", ", temporary directories and loopback"),
-    ]:
-        text = f"Switch the guard on, and give each pytest process its own processes{own}."
-        option(*spellings, dest="procsafe_contain", action="store_const", const=kind, help=text)
+    option(
+        *contain_option.spellings("--procsafe-contain"),
+        action=contain_option.StoreKind,
+        nargs=0,
+        help="Switch the guard on, and give each pytest process its own processes and temporary "
+        "directories. With `network`, also its own loopback, and no other network.",
+    )
     option(
         "--procsafe-partial",
         action="store_true",

@@ -47,6 +47,7 @@ def test_a_timeout_takes_the_whole_tree(suite):
         (["--"], "no command was given"),
         (["--user=", "true"], "there is no user ''"),
         (["--report=", "true"], "is not a regular file"),
+        (["--contain=net", "true"], "/--contain=network: ignored explicit argument 'net'"),
         (["--timeout=nan", "true"], "invalid seconds value"),
     ],
 )
