@@ -12,7 +12,6 @@ from pytest_procsafe._system.process import Identity, Process
 
 HANDLER_SECONDS = 5.0  # for one that handles TERM to finish
 _TERM_SECONDS = 0.2  # for any other
-_DYING_SECONDS = 1.0  # for a shell to get its turn, on a busy machine
 _FROM_THE_KEYBOARD = (2, 3)  # INT and QUIT
 _SHELLS = {"sh", "ash", "bash", "dash", "ksh", "zsh"}
 # How long one that was sent KILL may take, say to unmap much memory, before we give it up.
@@ -63,29 +62,13 @@ def _sent_by_pidfd(pidfd: int, number: int) -> bool:
     return True
 
 
-def ask_to_stop(
-    leader: Process, number: int, follow: Callable[[Process], object] = lambda _: None
-) -> list[Process]:
-    """Signal it, and what it runs if it is a shell that would not. Returns those to wait for.
-
-    `follow` is given each of the latter while it still runs.
-    """
-    processes = _with_what_its_shell_runs(leader, number)
-    for process in processes[1:]:
-        follow(process)
-    shells = {each.parent for each in processes}
-    asked = []
-    for process in processes:
-        pid = process.pid
-        dies = pid in shells and not table.catches(pid, number) and not table.ignores(pid, number)
-        if send(process, number, signal.SIGCONT):
-            asked.append(process)
-            if dies:  # until it has, it would reap a child that ends, and keep the status from us
-                waiting.wait_gone([process], _DYING_SECONDS)
-    return asked
+def ask_to_stop(leader: Process, number: int) -> list[Process]:
+    """Returns those to wait for."""
+    return [each for each in whom_to_ask(leader, number) if send(each, number, signal.SIGCONT)]
 
 
-def _with_what_its_shell_runs(leader: Process, number: int) -> list[Process]:
+def whom_to_ask(leader: Process, number: int) -> list[Process]:
+    """It, and what it runs if it is a shell that would not pass this signal on. Parents first."""
     asked = [leader] if tree.still_alive(leader) else []
     children = tree.children_reader()
     for process in asked:  # it grows meanwhile

@@ -163,12 +163,13 @@ OTHERS = """
     """
 
 ADOPTED = """
-    import os, psutil, pytest, sys
+    import psutil, pytest, sys
 
     CRASH = '''
     import os, resource, signal, time
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    signal.signal(signal.SIGTERM, lambda *_: os.abort())
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: time.sleep(0.05) or os.abort())
     print("up", flush=True)
     while True:
         time.sleep(0.01)
@@ -179,14 +180,13 @@ ADOPTED = """
         daemon.kill()
         daemon.wait()
 
-    @pytest.mark.parametrize("attempt", range(30))
-    def test_under_a_shell(monkeypatch, procs, attempt):
-        # As before Linux 6.15, and with a shell that is slower to die than its child.
+    @pytest.mark.parametrize("how", ["TERM", "INT", "terminal"])
+    def test_under_a_shell(monkeypatch, procs, how):
+        # As before Linux 6.15.
         monkeypatch.setattr("pytest_procsafe._system.exit_status.of_reaped", lambda pidfd: None)
-        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
         argv = ["sh", "-c", '"$@"; echo done', "sh", sys.executable, "-ISc", CRASH]
-        shell = procs.spawn(argv, ready_output="up", stop_timeout=60)
-        os.sched_setscheduler(shell.pid, os.SCHED_IDLE, os.sched_param(0))
+        terms = {"stop_signal": 2 if how == "INT" else 15, "stop_timeout": 60}
+        procs.spawn(argv, ready_output="up", tty=how == "terminal", **terms)
     """
 
 
@@ -200,9 +200,9 @@ def test_the_death_of_a_daemon_fails(adopted):
     assert "was killed by SIGKILL, and the test neither" in failure(adopted, "it", "test_a_daemon")
 
 
-def test_a_crash_under_a_shell_fails_even_if_the_shell_is_slow_to_die(adopted):
-    assert adopted.output.count("FAILED test_it.py::test_under_a_shell") == 30
-    said = failure(adopted, "it", "test_under_a_shell[0]")
+@pytest.mark.parametrize("how", ["TERM", "INT", "terminal"])
+def test_a_crash_under_a_shell_fails(adopted, how):
+    said = failure(adopted, "it", f"test_under_a_shell[{how}]")
     assert "was killed by SIGABRT while it was being stopped" in said
 
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from pytest_procsafe._core.scope import Scope
-from pytest_procsafe._core.unpatched import os, time
+from pytest_procsafe._core.unpatched import os, signal, time
 from pytest_procsafe._core.verdict import could_not_grade
 from pytest_procsafe._keeper.channel import Channel
 from pytest_procsafe._keeper.messages import StopRule
@@ -125,8 +125,7 @@ class Job:
         while daemon := preferred or self._oldest_root():
             self._lead_by(Leader(self._place.tracker, self._place.keeper, daemon))
             # We may have caught it between its two forks, where it neither waits nor stays.
-            while _is_busy(daemon) and time.monotonic() < deadline:
-                waiting.wait_gone([daemon], 0.001)
+            _let_settle(daemon, deadline)
             if not self.leader.has_ended() or self.leader.returncode:
                 return
             preferred = None
@@ -165,14 +164,26 @@ class Job:
         """On its own terms. Returns the seconds that are left for the rest of its tree."""
         self.is_over = True
         self.record_tree()
-        deadline = time.monotonic() + self._terms.seconds
-        asked = signals.ask_to_stop(self.leader.process, self._terms.signal, self._follow)
-        waiting.wait_gone(asked, self._terms.seconds)
+        place, deadline = self._place, time.monotonic() + self._terms.seconds
+        processes = signals.whom_to_ask(self.leader.process, self._terms.signal)
+        self.under_its_shell = [Leader(place.tracker, place.keeper, each) for each in processes[1:]]
+        parents = {each.parent for each in processes}
+        shells = [each for each in processes if each.pid in parents]
+        # A shell is kept still until what it runs has ended. Alive, it would take that one's exit
+        # status, and its death would hang up the terminal.
+        for shell in shells:
+            signals.send(shell, signal.SIGSTOP)
+            _let_settle(shell, time.monotonic() + _SETTLING_SECONDS)
+        self._ask([each for each in processes if each.pid not in parents], deadline)
+        for each in self.under_its_shell:
+            each.has_ended()
+        self._ask(shells, deadline)
         self.leader.has_ended()
         return max(deadline - time.monotonic(), 0)
 
-    def _follow(self, process: Process) -> None:
-        self.under_its_shell.append(Leader(self._place.tracker, self._place.keeper, process))
+    def _ask(self, processes: list[Process], deadline: float) -> None:
+        asked = [p for p in processes if signals.send(p, self._terms.signal, signal.SIGCONT)]
+        waiting.wait_gone(asked, deadline - time.monotonic())
 
     def stop(self) -> None:
         seconds = 0.0
@@ -235,6 +246,11 @@ def _single_processes(tracker: Tracker, jobs: Collection[Job]) -> set[Job]:
     members = tracker.members([job.owner for job in jobs])
     have_more = {each.claim.owner for each in members if each.process.pid not in leaders}
     return {job for job in jobs if job.owner not in have_more}
+
+
+def _let_settle(process: Process, deadline: float) -> None:
+    while _is_busy(process) and time.monotonic() < deadline:
+        waiting.wait_gone([process], 0.001)
 
 
 def _is_busy(process: Process) -> bool:
