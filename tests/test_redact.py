@@ -188,9 +188,24 @@ def test_a_value_that_stands_apart_from_its_name(text):
     assert redact(text).splitlines()[-1] == text.splitlines()[-1]
 
 
-def test_a_personal_access_token_is_a_secret_and_a_path_is_not():
-    environ = {"GITHUB_PAT": "CANARY", "MY_PATH": "/somewhere"}
-    assert secrets_of((), environ) & {*environ.values()} == {"CANARY"}
+@pytest.mark.parametrize(
+    ("name", "value", "secrets"),
+    [
+        ("GITHUB_PAT", "CANARY", {"CANARY"}),
+        ("GH_PAT_RO", "CANARY", {"CANARY"}),
+        ("FILE_PAT", "*.json", set()),
+        ("GITHUB_PATH", "/somewhere", set()),
+        ("DB", "db://me:CAN%40ARY@h/x", {"CAN%40ARY", "CAN@ARY"}),
+        ("DB", "db://me:CAN/ARY@h/x", {"CAN/ARY"}),
+        ("REMOTE", f"https://{'CANARY' * 4}@h/x", {"CANARY" * 4}),
+        ("DB", "db://somebody@h/x", set()),
+        ("DB", "postgresql://me:postgres@h/x", set()),
+        ("DB", "db://me:password@h/x", set()),
+    ],
+)
+def test_which_values_of_a_variable_are_hidden_everywhere(monkeypatch, name, value, secrets):
+    monkeypatch.delenv("PYTEST_CURRENT_TEST")  # it has the value too
+    assert secrets_of((), {name: value}) - secrets_of() == secrets
 
 
 def test_a_known_value_does_not_hide_what_gives_another_away():

@@ -11,7 +11,6 @@ HIDDEN = "***"
 
 _OPTION = r"--?[\w.-]+"
 _ASSIGNMENT = r"(?s)([\w.-]+)=(.*)"
-_LOGIN_IN_A_URL = r"""://([^\s/:@"']{0,256}):([^\s/"']{1,4096})@"""
 # Hiding a value such as "1" wherever it occurs would hide no secret and spoil the text.
 _SHORTEST_GUESSED_SECRET = 5
 _NOT_SECRET_VARIABLES = {"SSH_AUTH_SOCK", "TOKENIZERS_PARALLELISM"}
@@ -35,15 +34,23 @@ def secrets_of(argv: Sequence[str] = (), environ: Mapping[str, str] | None = Non
         if _looks_secret(name) and name not in _NOT_SECRET_VARIABLES
     }
     for text in (*argv, *(value for _, value in variables)):
-        # The user's name is shown anyway, and to hide `postgres` everywhere would spoil the text.
-        logins = re.findall(_LOGIN_IN_A_URL, text) if "@" in text else ()
-        values.update(password for user, password in logins if password != user)
+        values.update(_passwords_in_urls(text) if "@" in text else ())
     values.update(_secret_arguments(argv).values())
     for script in (argument for argument in argv if " " in argument):  # as after `sh -c`
         values.update(
             script[start:end].strip("\"'") for start, end in secret_options.in_text(script)
         )
     return {value for value in values if len(value) >= _SHORTEST_GUESSED_SECRET}
+
+
+def _passwords_in_urls(text: str) -> Iterator[str]:
+    """To hide a placeholder such as `postgres` or `password` everywhere would spoil any text."""
+    from urllib.parse import unquote
+
+    for start, end in secret_shapes.in_urls(text):
+        password, rest = text[start:end], text[:start] + text[end:]
+        if password not in rest and not re.fullmatch(secret_shapes.SECRET_NAME, password.lower()):
+            yield from (password, unquote(password))
 
 
 def _secret_arguments(argv: Sequence[str]) -> dict[int, str]:
@@ -63,13 +70,28 @@ def _secret_arguments(argv: Sequence[str]) -> dict[int, str]:
 
 def redact(text: str, secrets: Iterable[str] = ()) -> str:
     """`text` without kept secrets, the given ones, and whatever looks like one."""
+    text = _filtered(text)
+    # All are found before any is hidden: the value "password" also gives another one away.
+    guessed = [*secret_options.in_text(text), *secret_shapes.in_text(text)]
+    return _hide(text, [*_known(text, secrets), *guessed])
+
+
+def without_known_secrets(text: str) -> str:
+    """For our own sentences, in which a guess would take the word after `--auth` for a secret."""
+    text = _filtered(text)
+    return _hide(text, _known(text, secrets_of()))
+
+
+def _filtered(text: str) -> str:
     for apply_filter in filters:
         text = apply_filter(text)
-    # All are found before any is hidden: the value "password" also gives another one away.
+    return text
+
+
+def _known(text: str, secrets: Iterable[str]) -> list[tuple[int, int]]:
     values = filter(None, {*kept_secrets, *secrets})
     spellings = {spelling for value in values for spelling in _spellings(value)}
-    known = [span for spelling in spellings for span in _occurrences(spelling, text)]
-    return _hide(text, [*known, *secret_options.in_text(text), *secret_shapes.in_text(text)])
+    return [span for spelling in spellings for span in _occurrences(spelling, text)]
 
 
 @lru_cache(maxsize=4096)

@@ -15,7 +15,8 @@ _PLAIN_NAME = (
 )
 # These are also parts of innocent words, such as `keyboard` and `passive`.
 _SHORT_NAME = (
-    r"(?<![a-z])(?:pass(?:in|out|code)?|key|auth|pw|psk|jwt)(?![a-z])|(?<=[a-z][-_])(?:pwd|pat\b)"
+    r"(?<![a-z])(?:pass(?:in|out|code)?|key|auth|pw|psk|jwt)(?![a-z])|(?<=[a-z][-_])pwd"
+    r"|(?:github|gitlab|gh|devops|ado)[-_]pat(?![a-z])"  # a personal access token
 )
 SECRET_NAME = rf"(?:{_PLAIN_NAME}|{_SHORT_NAME})"
 
@@ -33,9 +34,13 @@ _VALUE = rf"""(?:{_STRING}|(?P<bare>[^\s"']+))"""
 _COOKIE = r"""[^\s;="']{1,256}=(?:"[^\s"]{0,4096}"|[^\s;"']*)"""
 
 # In each pattern, the last named group that matched is the secret. The most exact come first.
-_WITHOUT_A_NAME = [
+_PASSWORDS_IN_URLS = [
     r"""://[^\s/:@"']{0,256}:(?P<bare>[^\s/"']{1,4096})@""",
     r"""://[^\s/:@"']{1,256}:(?!\d{1,5}[/?#])(?P<bare>[^\s@"']{1,256})@""",
+]
+_TOKEN_IN_A_URL = r"""://(?P<bare>[^\s/:@"']{20,4096})@"""  # too long for a user's name
+_WITHOUT_A_NAME = [
+    *_PASSWORDS_IN_URLS,
     r"""://(?P<bare>[^\s/:@"']{1,4096})@""",
     r""":(?P<bare>[^\s:"']{1,256})@(?:tcp|unix)\(""",  # Go's data source names
     # -u user:VALUE, but not a URL, a uid and gid, or a host and port
@@ -78,8 +83,17 @@ def in_text(text: str) -> list[tuple[int, int]]:
     """Where each secret starts and ends. Of the patterns that find one start, the first counts."""
     text = text.translate(_LOWER_CASE)  # quicker than IGNORECASE, and lower() may change lengths
     has_name = re.search(SECRET_NAME, text)
+    return _found_by(_WITHOUT_A_NAME + _WITH_A_NAME if has_name else _WITHOUT_A_NAME, text)
+
+
+def in_urls(text: str) -> list[tuple[int, int]]:
+    """The credentials that are more than a user's name."""
+    return _found_by([*_PASSWORDS_IN_URLS, _TOKEN_IN_A_URL], text)
+
+
+def _found_by(patterns: list[str], text: str) -> list[tuple[int, int]]:
     ends: dict[int, int] = {}
-    for pattern in _WITHOUT_A_NAME + _WITH_A_NAME if has_name else _WITHOUT_A_NAME:
+    for pattern in patterns:
         for found in re.finditer(pattern, text):
             ends.setdefault(*found.span(found.lastgroup or 0))
     return list(ends.items())

@@ -81,7 +81,7 @@ def fail(text: str) -> NoReturn:
     __tracebackhide__ = True
     from pytest_procsafe._core import redact
 
-    error = AssertionError(redact.redact(text, redact.secrets_of()))
+    error = AssertionError(redact.without_known_secrets(text))
     if sessions:
         sessions[-1].hear(error)
     raise error

@@ -139,3 +139,9 @@ def test_the_output_of_a_command_goes_with_its_result(procs):
         assert tracemalloc.get_traced_memory()[0] < 2_000_000
     finally:
         tracemalloc.stop()
+
+
+def test_a_failure_keeps_the_words_that_only_stand_where_a_secret_might(procs):
+    child = procs.spawn([*sh("exit 3"), "x", "--auth"])
+    with pytest.raises(AssertionError, match=r"--auth exited with .* matches 'token: . accepted'"):
+        child.assert_output("token: . accepted")
