@@ -166,6 +166,7 @@ def _in_the_fork() -> None:
 def _watch_exit_handlers() -> None:
     register: Callable[..., object] = atexit.register
     unregister = atexit.unregister
+    register(exit_calls.clear)  # or they would be finalized only once the modules are torn down
 
     @functools.wraps(register)
     def register_and_note(handler: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -74,3 +74,19 @@ def test_a_finalizer_that_a_daemon_thread_keeps_from_running_excuses_nothing(sui
     suite.write("test_it.py", f"import threading, time{source}    {watched}.start()")
     result = suite.pytest("-o", "procsafe_backend=portable")
     assert (result.code, result.blamed, "finalized" in result.output) == (1, ["test_it"], False)
+
+
+@pytest.mark.parametrize("backend", ["keeper", "portable"])
+def test_what_only_an_exit_handler_holds_is_finalized_while_modules_still_work(suite, backend):
+    test = """
+    import atexit, json
+
+    class Resource:
+        def close(self): pass
+        def __del__(self): print(json.dumps("finalized"))
+
+    def test_it():
+        atexit.register(Resource().close)
+    """
+    suite.write("test_it.py", test)
+    assert suite.pytest("-o", f"procsafe_backend={backend}").output.endswith('"finalized"\n')
