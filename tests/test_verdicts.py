@@ -176,7 +176,7 @@ WITH_THE_GUARD = {
 
 def assert_ends_so(suite, tests, arguments, code, verdict, reason, *, guard):
     suite.write("test_it.py", tests)
-    suite.report_path.write_text('{"verdict": "an earlier run"}')
+    suite.report_path.write_text('{"verdict": "pass", "of": "an earlier run"}')
     result = suite.pytest(*arguments, guard=guard)
     assert (result.code, result.report["verdict"]) == (code, verdict)
     reasons = result.reasons(verdict)
@@ -319,7 +319,9 @@ def test_a_report_that_cannot_be_written_is_refused_at_the_start(suite):
 
 
 @pytest.mark.parametrize(
-    "content", ["def test(): pass\n", '{"name": "app"}', "5"], ids=["code", "object", "number"]
+    "content",
+    ["def test(): pass\n", '{"verdict": "guilty"}', "5"],
+    ids=["code", "object", "number"],
 )
 def test_a_report_replaces_no_file_but_a_report(suite, content):
     """As when its name is forgotten, and it takes the next argument."""

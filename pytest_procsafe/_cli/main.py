@@ -21,13 +21,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         epilog="Exit code: 0 pass, 1 fail, 2 could-not-grade.",
     )
     subcommands = parser.add_subparsers(required=True, metavar="COMMAND")
-    is_chosen = bool(argv) and argv[0] in _SUBCOMMANDS
-    if not is_chosen:
+    if "--version" in argv[:1]:  # to look it up is slow
         from importlib.metadata import version
 
         told = f"procsafe {version('pytest-procsafe')}"
         parser.add_argument("--version", action="version", version=told)
-    for name in argv[:1] if is_chosen else _SUBCOMMANDS:
+    for name in argv[:1] if argv and argv[0] in _SUBCOMMANDS else _SUBCOMMANDS:
         # It sets `handle(arguments) -> exit code`.
         import_module(f"{__package__}.{name}").add_parser(subcommands)
     arguments = parser.parse_args(argv)

@@ -90,7 +90,7 @@ def void_earlier_report(path: str) -> None:
 def _is_a_report(path: str) -> bool:
     with suppress(ValueError), open(path, "rb") as file:
         content = json.load(file)
-        return isinstance(content, dict) and "verdict" in content
+        return isinstance(content, dict) and content.get("verdict") in [*map(str, Verdict)]
     return False
 
 
