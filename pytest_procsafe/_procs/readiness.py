@@ -26,7 +26,7 @@ _SHORTEST_PAUSE = 0.001
 _LONGEST_PAUSE = 0.05
 _EMPTY_FILE_SECONDS = 1.0  # for which an empty file may be held open, and still be no mere flag
 
-# For how long a child may give wrong answers. The gate shortens it where it has broken the child.
+# For how long a child that is up may give wrong answers. The gate sets it where it has broken one.
 patience = float("inf")
 
 
@@ -103,17 +103,17 @@ class ReadinessWait:
     def until_ready(self, job: Job) -> str | None:
         """Returns what went wrong instead."""
         began, timeout = time.monotonic(), self._readiness.timeout
-        sign_began = began
+        last_sign = float("inf")  # when it came
         while self._signs:
             ending = self._ending(job)  # first, so that the signs show all that it did until then
             while self._signs and not (why := self._signs[0].missing(job)):
                 del self._signs[0]
-                sign_began = time.monotonic()
+                last_sign = time.monotonic()
             if not self._signs:
                 break
             waited = time.monotonic() - began
             if isinstance(self._signs[0], _Url | _Function):
-                timeout = min(timeout, sign_began - began + patience)
+                timeout = min(timeout, last_sign - began + patience)
             if ending or waited >= timeout:
                 others = (each.missing(job) for each in self._signs[1:])
                 fate = (

@@ -261,14 +261,20 @@ def test_a_program_of_another_user_is_reached(namespaces, procs):
     def test_program(procs):
         assert procs.run(["echo"], user="nobody").stdout == "\\n"
 
+    @control(sabotage.program("true"))
+    def test_nothing_is_broken(procs):
+        procs.run(["true"])
+        assert procs.run(["true"], user="nobody").stderr == ""
+
     def test_without_a_marker(procs):
         assert "you" in procs.run([{python!r}, "tool.py"], user="nobody").stdout
     """
     with owned_scratch(user="nobody") as reachable:
         write_tests(suite := Suite(reachable), tests)
         suite.write("tool.py", TOOL)
-        result = suite.pytest("--procsafe-gate=all", "--procsafe-prove")
-    assert [row["proof"] for row in result.report["assertions"]] == ["control", "control", "mutant"]
+        result = suite.pytest("--procsafe-gate=all", "--procsafe-prove", umask=0o027)
+    proofs = [row["proof"] for row in result.report["assertions"]]
+    assert proofs == ["control", "control", None, "mutant"]
 
 
 def test_the_example_shows_a_command_a_daemon_and_a_harness(suite, namespaces):

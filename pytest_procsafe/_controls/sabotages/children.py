@@ -111,10 +111,8 @@ class Children:
         if version is None:
             return self._take_away(path)
         os.makedirs(path.parent, exist_ok=True)
-        write_bytes(path, version.content)
+        write_bytes(path, version.content, version.mode)
         os.utime(path, (modified, modified))
-        if version.mode:
-            os.chmod(path, version.mode)
 
     def _take_away(self, path: Path) -> None:
         # Not at the top, for this module must import where trials cannot run.
@@ -156,6 +154,7 @@ class Children:
         programs = self.directory / "bin"
         with suppress(FileExistsError):
             os.mkdir(programs)
+            os.chmod(programs, 0o755)
         self._stand_ins[name] = programs / name
         write_bytes(programs / name, os.fsencode(f"#!/bin/sh\n{script}\n"), 0o755)
         os.environ["PATH"] = f"{programs}:{os.environ.get('PATH', os.defpath)}"
@@ -168,8 +167,7 @@ class Children:
     def log_lines(self) -> in_child.LineLog:
         """Has the Python programs log the project's lines that they run. Gives the log."""
         self._is_logging = True
-        write_bytes(self.directory / in_child.LINES, b"")
-        os.chmod(self.directory / in_child.LINES, 0o666)
+        write_bytes(self.directory / in_child.LINES, b"", 0o666)
         watched = (f"{self.project.root}/", *self.project.top_level_names())
         write_bytes(self.directory / in_child.WATCHED, marshal.dumps(watched))
         log = in_child.LineLog(str(self.directory))

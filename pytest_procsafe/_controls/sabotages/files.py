@@ -17,8 +17,11 @@ def read_bytes(path: Path | str) -> bytes:
 
 
 def write_bytes(path: Path, content: bytes, mode: int = 0o644) -> None:
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode)
+    """The umask is not asked. A `mode` of 0 leaves a file that exists the one that it has."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
     try:
+        if mode:
+            os.fchmod(descriptor, mode)
         while content:
             content = content[os.write(descriptor, content) :]
     finally:

@@ -58,7 +58,8 @@ class Program(Sabotage):
 
     def spread(self, children: Children) -> AbstractContextManager[None]:
         used, out, err = map(shlex.quote, (str(children.used_flag), self.stdout, self.stderr))
-        script = f"true >{used}; printf %s {out}; printf %s {err} >&2; exit {self.returncode}"
+        note_use = f"true 2>/dev/null >{used}"  # it fails if another user has made the file
+        script = f"{note_use}; printf %s {out}; printf %s {err} >&2; exit {self.returncode}"
         return children.standing_in(self.name, script)
 
     def __repr__(self) -> str:
