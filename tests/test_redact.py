@@ -1,6 +1,8 @@
 import json
 import re
 import shlex
+from collections import UserDict
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -206,6 +208,18 @@ def test_a_value_that_stands_apart_from_its_name(text):
 def test_which_values_of_a_variable_are_hidden_everywhere(monkeypatch, name, value, secrets):
     monkeypatch.delenv("PYTEST_CURRENT_TEST")  # it has the value too
     assert secrets_of((), {name: value}) - secrets_of() == secrets
+
+
+class LosingAVariable(UserDict):
+    """As when another thread removes one while we read."""
+
+    def __iter__(self):
+        return iter(["GONE", *self.data])
+
+
+def test_an_environment_that_changes_or_is_a_mock_does_not_break_a_spawn():
+    with mock.patch("os.environ", LosingAVariable(PORT=8000, API_TOKEN="CANARY")):
+        assert secrets_of() == {"CANARY"}
 
 
 def test_a_known_value_does_not_hide_what_gives_another_away():

@@ -27,7 +27,10 @@ def _looks_secret(name: str) -> bool:
 
 def secrets_of(argv: Sequence[str] = (), environ: Mapping[str, str] | None = None) -> set[str]:
     """The values that look secret in a process's arguments and environment, and in ours."""
-    variables = [*os.environ.items(), *(environ or {}).items()]
+    # Another thread may remove a variable meanwhile, and a test may have put in a dict of numbers.
+    variables = [
+        (name, str(each.get(name, ""))) for each in (os.environ, environ or {}) for name in each
+    ]
     values = {
         value
         for name, value in variables
