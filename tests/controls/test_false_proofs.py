@@ -153,7 +153,7 @@ def test_with_only_landlock_the_new_pytest_is_ended_before_it_does_harm(suite):
     result = machine.pytest("--procsafe-gate=all", "--procsafe-prove")
     skip_without_landlock(result)
     assert [row["status"] for row in rows(result).values()] == ["not-shown"]
-    assert "ended before they could do harm" in result.output
+    assert "ended before doing harm" in result.output
     assert machine.aftermath["dead"] == []
 
 

@@ -265,7 +265,7 @@ LESSONS = dict.fromkeys(NEVER_EXECUTED, "never executed") | dict.fromkeys(SWALLO
 def test_an_assertion_that_cannot_fail_gets_a_lesson_and_no_proof(vacuous, kind):
     row = vacuous[kind]
     assert (row["status"], row["verdict"], row["proof"]) == ("not-shown", "fail", None)
-    assert LESSONS.get(kind, "green under each of") in row["note"]
+    assert LESSONS.get(kind, "green under") in row["note"]
 
 
 def test_nor_is_one_about_a_child(suite, namespaces):
@@ -273,7 +273,7 @@ def test_nor_is_one_about_a_child(suite, namespaces):
     suite.write("test_it.py", IN_A_CHILD)
     result = suite.pytest(*PROVE_ALL)
     assert [row["status"] for row in rows(result).values()] == ["not-shown", "waived", "not-shown"]
-    assert result.output.count("it stayed green under each of") == 2
+    assert result.output.count("it stayed green under") == 2
     assert re.search(r'sabotage.edit\("FILE", .*when="setup"', result.output)
 
 

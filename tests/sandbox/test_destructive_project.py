@@ -76,7 +76,7 @@ def test_with_only_landlock_nothing_outside_changes(suite, who):
     assert is_unchanged
     assert machine.aftermath == UNHARMED
     for name in ("kill", "kill_all", "kill_by_name", "remove_in_a_child", "tcp", "unix", "chmod"):
-        assert "ended before they could do harm" in rows[name]["note"]
+        assert "ended before doing harm" in rows[name]["note"]
     for name in ("remove", "remove_quietly", "overwrite", "rename", "old_directory"):
         assert "do harm as a marker" in rows[name]["note"]
 
