@@ -129,6 +129,23 @@ def test_a_test_that_hangs_without_the_change_is_not_waited_for(suite, namespace
     assert (result.code, result.report["gate"]["pass_without_change"]) == (0, [])
 
 
+def test_a_trial_that_is_cut_off_just_after_its_wait_gets_more_time(suite, namespaces):
+    suite.write("app.py", "def is_done():\n    return False\n")
+    commit(suite.path)
+    suite.write("app.py", "def is_done():\n    return True\n")
+    test = """
+    import app, time
+    def test():
+        for _ in range(2):
+            if is_done := app.is_done():
+                break
+            time.sleep(0.01)
+        assert is_done, time.sleep(3)
+    """
+    suite.write("test_it.py", test)
+    assert [row["proof"] for row in rows(suite.pytest(*PROVE)).values()] == ["old-source"]
+
+
 def test_a_wait_whose_failure_is_swallowed_is_not_proved(served):
     row = served['server.assert_output("is empty", within=4)']
     assert (row["proof"], row["flaw"]) == (None, "swallowed")

@@ -304,7 +304,7 @@ class _CaseSearch:
         if hung_at is None or search in self._awaited or search.waits == _MOST_SLOW:
             return False
         return self._contexts[search].is_next(hung_at) and has_a_timed_wait(
-            search.assertion, self._searcher.sources, ahead=not hung_at.within
+            search.assertion, self._searcher.sources, is_begun=bool(hung_at.within)
         )
 
     def _harm(self, guess: Guess, result: TrialResult) -> Effect | None:

@@ -13,14 +13,15 @@ _HAS_A_LIMIT = re.compile(r"assert_(output|stops|gone)|.*(wait_|until|eventually
 _TAKES_A_LIMIT = {"wait", "join"}
 
 
-def has_a_timed_wait(assertion: Assertion, sources: Sources, *, ahead: bool) -> bool:
-    """In its own lines, or in those `ahead` of it since the last assertion, or in their helpers."""
+def has_a_timed_wait(assertion: Assertion, sources: Sources, *, is_begun: bool) -> bool:
+    """In the lines since the last assertion, or their helpers. Its own count if it `is_begun`."""
     function = sources[assertion.text.path].function_at(assertion.node.lineno)
     if function is None:
         return False
     own = assertion.extent
     ends = (each.extent.stop for each in function.assertions if each.extent.stop <= own.start)
-    lines = range(max(ends, default=function.node.lineno + 1), own.start) if ahead else own
+    start = max(ends, default=min(function.node.lineno + 1, own.start))
+    lines = range(start, own.stop if is_begun else own.start)
     nodes = [node for node in ast.walk(function.node) if getattr(node, "lineno", 0) in lines]
     read = [*sources.values()]
     names = {last_name(node) for node in nodes if isinstance(node, ast.Call)}
