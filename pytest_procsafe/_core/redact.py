@@ -50,8 +50,9 @@ def _passwords_in_urls(text: str) -> Iterator[str]:
     """To hide a placeholder such as `postgres` or `password` everywhere would spoil any text."""
     from urllib.parse import unquote
 
-    for start, end in secret_shapes.in_urls(text):
-        password, rest = text[start:end], text[:start] + text[end:]
+    spans = secret_shapes.in_urls(text)
+    rest = _hide(text, spans)
+    for password in {text[start:end] for start, end in spans}:
         if password not in rest and not re.fullmatch(secret_shapes.SECRET_NAME, password.lower()):
             yield from (password, unquote(password))
 

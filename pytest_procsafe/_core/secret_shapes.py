@@ -16,7 +16,8 @@ _PLAIN_NAME = (
 # These are also parts of innocent words, such as `keyboard` and `passive`.
 _SHORT_NAME = (
     r"(?<![a-z])(?:pass(?:in|out|code)?|key|auth|pw|psk|jwt)(?![a-z])|(?<=[a-z][-_])pwd"
-    r"|(?:github|gitlab|gh|devops|ado)[-_]pat(?![a-z])"  # a personal access token
+    # A personal access token, unless it is plainly a pattern.
+    r"|(?<=[a-z][-_])(?<!file.|name.|glob.)pat(?![a-z])"
 )
 SECRET_NAME = rf"(?:{_PLAIN_NAME}|{_SHORT_NAME})"
 
