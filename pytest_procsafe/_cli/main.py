@@ -19,13 +19,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         prog="procsafe",
         description="Keep track of the processes and directories that tests leave behind.",
         epilog="Exit code: 0 pass, 1 fail, 2 could-not-grade.",
+        allow_abbrev=False,
     )
     subcommands = parser.add_subparsers(required=True, metavar="COMMAND")
-    if "--version" in argv[:1]:  # to look it up is slow
-        from importlib.metadata import version
-
-        told = f"procsafe {version('pytest-procsafe')}"
-        parser.add_argument("--version", action="version", version=told)
+    told = _version() if "--version" in argv[:1] else ""  # to look it up is slow
+    parser.add_argument("--version", action="version", version=told)
     for name in argv[:1] if argv and argv[0] in _SUBCOMMANDS else _SUBCOMMANDS:
         # It sets `handle(arguments) -> exit code`.
         import_module(f"{__package__}.{name}").add_parser(subcommands)
@@ -36,3 +34,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("procsafe: could-not-grade:", escape(str(error), keep="\n"), file=sys.stderr)
         return Verdict.COULD_NOT_GRADE.exit_code
     return code
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return f"procsafe {version('pytest-procsafe')}"

@@ -59,6 +59,7 @@ def test_what_cannot_start_exits_2(suite, arguments, said):
 def test_the_version_is_told(suite):
     result = suite.run([*PROCSAFE, "--version"])
     assert (result.code, result.output) == (0, f"procsafe {version('pytest-procsafe')}\n")
+    assert "--version" in suite.run([*PROCSAFE, "--help"]).output
 
 
 def test_arguments_input_and_default_signals_reach_the_command(suite):
