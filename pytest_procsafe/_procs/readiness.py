@@ -28,6 +28,7 @@ _EMPTY_FILE_SECONDS = 1.0  # for which an empty file may be held open, and still
 
 # For how long a child that is up may give wrong answers. The gate sets it where it has broken one.
 patience = float("inf")
+_STARTING_SECONDS = 1.0  # after which one that gives no other sign is taken to be up
 
 
 class Readiness(NamedTuple):
@@ -103,17 +104,17 @@ class ReadinessWait:
     def until_ready(self, job: Job) -> str | None:
         """Returns what went wrong instead."""
         began, timeout = time.monotonic(), self._readiness.timeout
-        last_sign = float("inf")  # when it came
+        up_since = began + _STARTING_SECONDS
         while self._signs:
             ending = self._ending(job)  # first, so that the signs show all that it did until then
             while self._signs and not (why := self._signs[0].missing(job)):
                 del self._signs[0]
-                last_sign = time.monotonic()
+                up_since = time.monotonic()
             if not self._signs:
                 break
             waited = time.monotonic() - began
             if isinstance(self._signs[0], _Url | _Function):
-                timeout = min(timeout, last_sign - began + patience)
+                timeout = min(timeout, up_since - began + patience)
             if ending or waited >= timeout:
                 others = (each.missing(job) for each in self._signs[1:])
                 fate = (

@@ -152,26 +152,32 @@ def test_a_wait_whose_failure_is_swallowed_is_not_proved(served):
 
 
 WEB = """
+import sys
 from http.server import BaseHTTPRequestHandler, HTTPServer
 PAGES = {"/": "home"}
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.send_response(200 if self.path in PAGES else 404)
         self.end_headers()
-HTTPServer(("127.0.0.1", 0), Handler).serve_forever()
+HTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
 """
 
 
-def test_mutants_that_spoil_the_health_check_do_not_use_up_the_search(suite, namespaces):
-    test = """
+@pytest.mark.parametrize("sign", ["ready_url=url", "ready=lambda: get(url).close() is None"])
+def test_mutants_that_spoil_the_health_check_do_not_use_up_the_search(suite, namespaces, sign):
+    test = f"""
     import sys, pytest
     from urllib.error import HTTPError
     from urllib.request import build_opener, ProxyHandler
 
+    get = build_opener(ProxyHandler({{}})).open
+
     def test_missing(procs):
-        server = procs.spawn([sys.executable, "web.py"], ready_url="http://127.0.0.1:{port}/")
+        port = procs.free_port()
+        url = f"http://127.0.0.1:{{port}}/"
+        procs.spawn([sys.executable, "web.py", str(port)], {sign})
         with pytest.raises(HTTPError):
-            build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{server.port}/nope")
+            get(url + "nope")
     """
     suite.write("web.py", WEB)
     suite.write("test_it.py", test)

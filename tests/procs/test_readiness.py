@@ -184,3 +184,10 @@ def test_a_url_with_any_port_finds_the_one_that_answers(procs):
     with socket.create_connection(("127.0.0.1", child.port)) as client:
         client.sendall(b"mine\n")
         child.assert_output("^mine")
+
+
+def test_a_mutant_may_be_slow_to_start_where_a_function_is_the_only_sign(procs, monkeypatch):
+    monkeypatch.setattr(readiness, "patience", 0)
+    answers = [True, False]
+    procs.spawn(["sleep", "300"], ready=answers.pop)
+    assert answers == []

@@ -171,7 +171,8 @@ class _CaseSearch:
         self._unbroken = replace(
             unbroken,
             timeout=searcher.patience(plain.seconds),
-            ready_within=_SLOWDOWN * plain.seconds + _HEALTH_MARGIN_SECONDS,
+            # It must run out before the trial does, however late in the test the child is started.
+            ready_within=(_SLOWDOWN - 1) * plain.seconds + _HEALTH_MARGIN_SECONDS,
         )
         self._contexts: dict[AssertionSearch, AssertionContext] = {}
         self._guessers: dict[AssertionSearch, tuple[StubGuesser, EditGuesser]] = {}
