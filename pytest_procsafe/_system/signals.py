@@ -7,13 +7,11 @@ from contextlib import suppress
 from typing import NoReturn
 
 from pytest_procsafe._core.unpatched import os, resource, signal, time
-from pytest_procsafe._system import libc, multiprocessing, table, tree, waiting
+from pytest_procsafe._system import libc, multiprocessing, shells, table, tree, waiting
 from pytest_procsafe._system.process import Identity, Process
 
 HANDLER_SECONDS = 5.0  # for one that handles TERM to finish
 _TERM_SECONDS = 0.2  # for any other
-_FROM_THE_KEYBOARD = (2, 3)  # INT and QUIT
-_SHELLS = {"sh", "ash", "bash", "dash", "ksh", "zsh"}
 # How long one that was sent KILL may take, say to unmap much memory, before we give it up.
 KILL_SECONDS = 2.0
 _LONGEST_CHASE_SECONDS = 10.0
@@ -64,25 +62,8 @@ def _sent_by_pidfd(pidfd: int, number: int) -> bool:
 
 def ask_to_stop(leader: Process, number: int) -> list[Process]:
     """Returns those to wait for."""
-    return [each for each in whom_to_ask(leader, number) if send(each, number, signal.SIGCONT)]
-
-
-def whom_to_ask(leader: Process, number: int) -> list[Process]:
-    """It, and what it runs if it is a shell that would not pass this signal on. Parents first."""
-    asked = [leader] if tree.still_alive(leader) else []
-    children = tree.children_reader()
-    for process in asked:  # it grows meanwhile
-        is_shell = os.path.basename("".join(table.argv(process.pid)[:1])) in _SHELLS
-        # A shell catches these two even without a trap, and only waits for its child to get them.
-        has_trap = table.catches(process.pid, number) and number not in _FROM_THE_KEYBOARD
-        if is_shell and not has_trap:
-            below = filter(None, map(tree.look, children(process.pid)))
-            asked += [
-                each
-                for each in below
-                if each.parent == process.pid and not table.ignores(each.pid, number)
-            ]
-    return asked
+    asked = shells.whom_to_ask(shells.with_what_it_runs(leader), number)
+    return [each for each in asked if send(each, number, signal.SIGCONT)]
 
 
 def stop(

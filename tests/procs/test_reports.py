@@ -180,11 +180,12 @@ ADOPTED = """
         daemon.kill()
         daemon.wait()
 
-    @pytest.mark.parametrize("how", ["TERM", "INT", "terminal"])
+    @pytest.mark.parametrize("how", ["TERM", "INT", "terminal", "trap"])
     def test_under_a_shell(monkeypatch, procs, how):
         # As before Linux 6.15.
         monkeypatch.setattr("pytest_procsafe._system.exit_status.of_reaped", lambda pidfd: None)
-        argv = ["sh", "-c", '"$@"; echo done', "sh", sys.executable, "-ISc", CRASH]
+        script = 'trap exit TERM; "$@" & wait' if how == "trap" else '"$@"; echo done'
+        argv = ["sh", "-c", script, "sh", sys.executable, "-ISc", CRASH]
         terms = {"stop_signal": 2 if how == "INT" else 15, "stop_timeout": 60}
         procs.spawn(argv, ready_output="up", tty=how == "terminal", **terms)
     """
@@ -200,7 +201,7 @@ def test_the_death_of_a_daemon_fails(adopted):
     assert "was killed by SIGKILL, and the test neither" in failure(adopted, "it", "test_a_daemon")
 
 
-@pytest.mark.parametrize("how", ["TERM", "INT", "terminal"])
+@pytest.mark.parametrize("how", ["TERM", "INT", "terminal", "trap"])
 def test_a_crash_under_a_shell_fails(adopted, how):
     said = failure(adopted, "it", f"test_under_a_shell[{how}]")
     assert "was killed by SIGABRT while it was being stopped" in said

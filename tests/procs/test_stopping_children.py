@@ -68,6 +68,15 @@ def test_shared_memory_is_released_when_a_child_has_to_be_killed(procs):
         SharedMemory(child.output.split()[0]).unlink()
 
 
+def test_a_shells_trap_gets_time_to_stop_a_server_that_outlasts_the_signal(procs):
+    server = (
+        "import signal, time; signal.signal(2, lambda *_: 0); print(flush=True); time.sleep(99)"
+    )
+    script = """trap 'kill $!; wait; sleep 0.3; exit 7' INT; "$@" & wait"""
+    terms = {"stop_signal": signal.SIGINT, "stop_timeout": 6}
+    assert procs.spawn(sh(script, *python(server)), ready_output="\n", **terms).stop() == 7
+
+
 def test_children_are_stopped_youngest_first(scratch):
     script = "trap 'echo $1 >>order; exit' TERM; echo up; while :; do sleep 0.01; done"
     with Procs() as procs:

@@ -17,7 +17,7 @@ from pytest_procsafe._procs.launch.stranded import StopTree
 from pytest_procsafe._procs.output.reader import Reader
 from pytest_procsafe._procs.output.transcript import Transcript
 from pytest_procsafe._report import leak_text
-from pytest_procsafe._system import signals, table, tree, waiting
+from pytest_procsafe._system import shells, signals, table, tree, waiting
 from pytest_procsafe._system.process import Process
 from pytest_procsafe._system.will import Will
 from pytest_procsafe._tracking import describe, survivors
@@ -51,7 +51,7 @@ class Job:
     ) -> None:
         self.outputs = transcript.outputs
         self.is_over = False  # we have stopped it, or have begun to
-        self.under_its_shell: list[Leader] = []  # those that we asked to stop with the leader
+        self.under_its_shell: list[Leader] = []  # when it was asked to stop
         self._place = place
         self._terms = terms
         self._is_released = False
@@ -164,26 +164,31 @@ class Job:
         """On its own terms. Returns the seconds that are left for the rest of its tree."""
         self.is_over = True
         self.record_tree()
-        place, deadline = self._place, time.monotonic() + self._terms.seconds
-        processes = signals.whom_to_ask(self.leader.process, self._terms.signal)
-        self.under_its_shell = [Leader(place.tracker, place.keeper, each) for each in processes[1:]]
-        parents = {each.parent for each in processes}
-        shells = [each for each in processes if each.pid in parents]
+        place, (number, seconds) = self._place, self._terms
+        deadline = time.monotonic() + seconds
+        running = shells.with_what_it_runs(self.leader.process)
+        self.under_its_shell = [Leader(place.tracker, place.keeper, each) for each in running[1:]]
+        asked = shells.whom_to_ask(running, number)
+        parents = {each.parent for each in asked}
+        held = [each for each in asked if each.pid in parents]
         # A shell is kept still until what it runs has ended. Alive, it would take that one's exit
         # status, and its death would hang up the terminal.
-        for shell in shells:
+        for shell in held:
             signals.send(shell, signal.SIGSTOP)
             _let_settle(shell, time.monotonic() + _SETTLING_SECONDS)
-        self._ask([each for each in processes if each.pid not in parents], deadline)
+        # But not for all the time if it may have a trap, which may be what ends the others.
+        spared = seconds / 2 if any(table.catches(shell.pid, number) for shell in held) else 0
+        waited_for = self._ask([each for each in asked if each.pid not in parents])
+        waiting.wait_gone(waited_for, deadline - spared - time.monotonic())
         for each in self.under_its_shell:
             each.has_ended()
-        self._ask(shells, deadline)
+        if held:
+            waiting.wait_gone([*waited_for, *self._ask(held)], deadline - time.monotonic())
         self.leader.has_ended()
         return max(deadline - time.monotonic(), 0)
 
-    def _ask(self, processes: list[Process], deadline: float) -> None:
-        asked = [p for p in processes if signals.send(p, self._terms.signal, signal.SIGCONT)]
-        waiting.wait_gone(asked, deadline - time.monotonic())
+    def _ask(self, processes: list[Process]) -> list[Process]:
+        return [p for p in processes if signals.send(p, self._terms.signal, signal.SIGCONT)]
 
     def stop(self) -> None:
         seconds = 0.0
