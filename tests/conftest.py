@@ -15,6 +15,26 @@ settings.load_profile("quick")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
+# These keep a worker longest. Begun last, one of them would leave the other workers idle.
+SLOW_FILES = {
+    "test_destructive_project.py",
+    "test_examples.py",
+    "test_one_result.py",
+    "test_prove.py",
+    "test_servers.py",
+    "test_suggest.py",
+    "test_verdicts.py",
+    "test_what_trials_may_do.py",
+}
+
+
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # or xdist would begin with the files of most tests
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.name not in SLOW_FILES)
+
 
 @pytest.fixture
 def suite(tmp_path):
