@@ -195,9 +195,10 @@ def test_a_value_that_stands_apart_from_its_name(text):
     [
         ("GITHUB_PAT", "CANARY", {"CANARY"}),
         ("GH_PAT_RO", "CANARY", {"CANARY"}),
-        ("AZURE_DEVOPS_EXT_PAT", "CANARY", {"CANARY"}),
-        ("VSCE_PAT", "CANARY", {"CANARY"}),
-        ("FILE_PAT", "*.json", set()),
+        ("AZURE_DEVOPS_EXT_PAT", "CANARY7" * 3, {"CANARY7" * 3}),
+        ("PAT", "CANARY7" * 3, {"CANARY7" * 3}),
+        ("INCLUDE_PAT", "tests", set()),
+        ("MY_PATH", "CANARY7" * 3, set()),
         ("GITHUB_PATH", "/somewhere", set()),
         ("DB", "db://me:CAN%40ARY@h/x", {"CAN%40ARY", "CAN@ARY"}),
         ("DB", "db://me:CAN/ARY@h/x", {"CAN/ARY"}),
@@ -223,6 +224,13 @@ class LosingAVariable(UserDict):
 def test_an_environment_that_changes_or_is_a_mock_does_not_break_a_spawn():
     with mock.patch("os.environ", LosingAVariable(PORT=8000, API_TOKEN="CANARY")):
         assert secrets_of() == {"CANARY"}
+
+
+@pytest.mark.parametrize("text", ["VSCE_PAT={}", "publish --pat {}", '"hub_pat_ro": "{}"'])
+def test_only_its_value_tells_an_access_token_from_a_pattern(text):
+    assert redact(text.format("CANARY7" * 3)) == text.format("***")
+    pattern = text.format("re.compile(r'^[0-9]+')")
+    assert redact(pattern) == pattern
 
 
 def test_a_known_value_does_not_hide_what_gives_another_away():

@@ -16,8 +16,7 @@ _PLAIN_NAME = (
 # These are also parts of innocent words, such as `keyboard` and `passive`.
 _SHORT_NAME = (
     r"(?<![a-z])(?:pass(?:in|out|code)?|key|auth|pw|psk|jwt)(?![a-z])|(?<=[a-z][-_])pwd"
-    # A personal access token, unless it is plainly a pattern.
-    r"|(?<=[a-z][-_])(?<!file.|name.|glob.)pat(?![a-z])"
+    r"|(?:github|gitlab|gh|devops|ado)[-_]pat(?![a-z])"  # a personal access token
 )
 SECRET_NAME = rf"(?:{_PLAIN_NAME}|{_SHORT_NAME})"
 
@@ -40,8 +39,14 @@ _PASSWORDS_IN_URLS = [
     r"""://[^\s/:@"']{1,256}:(?!\d{1,5}[/?#])(?P<bare>[^\s@"']{1,256})@""",
 ]
 _TOKEN_IN_A_URL = r"""://(?P<bare>[^\s/:@"']{20,4096})@"""  # too long for a user's name
+# Anyone else's `pat` may be a pattern, so its value must look like a token too.
+ACCESS_TOKEN = (
+    rf"(?<![a-z])pat(?:[-_][\w-]{{0,64}})?{_QUOTE}? ?[=:, ] ?{_QUOTE}?"
+    r"(?=[\w-]{0,256}\d)(?P<bare>[\w-]{20}[\w.-]*)"
+)
 _WITHOUT_A_NAME = [
     *_PASSWORDS_IN_URLS,
+    ACCESS_TOKEN,
     r"""://(?P<bare>[^\s/:@"']{1,4096})@""",
     r""":(?P<bare>[^\s:"']{1,256})@(?:tcp|unix)\(""",  # Go's data source names
     # -u user:VALUE, but not a URL, a uid and gid, or a host and port
