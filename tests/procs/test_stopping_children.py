@@ -73,8 +73,17 @@ def test_a_shells_trap_gets_time_to_stop_a_server_that_outlasts_the_signal(procs
         "import signal, time; signal.signal(2, lambda *_: 0); print(flush=True); time.sleep(99)"
     )
     script = """trap 'kill $!; wait; sleep 0.3; exit 7' INT; "$@" & wait"""
-    terms = {"stop_signal": signal.SIGINT, "stop_timeout": 6}
+    terms = {"stop_signal": signal.SIGINT, "stop_timeout": 4}
     assert procs.spawn(sh(script, *python(server)), ready_output="\n", **terms).stop() == 7
+
+
+def test_a_shells_trap_takes_none_of_the_servers_time(procs):
+    server = python(SLOW_TO_STOP.replace("0.3", "3.2"), signal.SIGINT.value)
+    script = """trap 'kill $!; wait' INT; "$@" & wait"""
+    terms = {"stop_signal": signal.SIGINT, "stop_timeout": 6}
+    child = procs.spawn(sh(script, *server), ready_output="\n", **terms)
+    child.stop()
+    assert "finished" in child.output
 
 
 def test_children_are_stopped_youngest_first(scratch):

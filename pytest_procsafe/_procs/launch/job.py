@@ -176,19 +176,17 @@ class Job:
         for shell in held:
             signals.send(shell, signal.SIGSTOP)
             _let_settle(shell, time.monotonic() + _SETTLING_SECONDS)
-        # But not for all the time if it may have a trap, which may be what ends the others.
-        spared = seconds / 2 if any(table.catches(shell.pid, number) for shell in held) else 0
-        waited_for = self._ask([each for each in asked if each.pid not in parents])
-        waiting.wait_gone(waited_for, deadline - spared - time.monotonic())
+        self._ask([each for each in asked if each.pid not in parents], deadline)
         for each in self.under_its_shell:
             each.has_ended()
-        if held:
-            waiting.wait_gone([*waited_for, *self._ask(held)], deadline - time.monotonic())
+        # Even if the time is up: a shell may have a trap for INT, which is what ends the others.
+        self._ask(held, max(deadline, time.monotonic() + seconds / 2))
         self.leader.has_ended()
         return max(deadline - time.monotonic(), 0)
 
-    def _ask(self, processes: list[Process]) -> list[Process]:
-        return [p for p in processes if signals.send(p, self._terms.signal, signal.SIGCONT)]
+    def _ask(self, processes: list[Process], deadline: float) -> None:
+        asked = [p for p in processes if signals.send(p, self._terms.signal, signal.SIGCONT)]
+        waiting.wait_gone(asked, deadline - time.monotonic())
 
     def stop(self) -> None:
         seconds = 0.0
