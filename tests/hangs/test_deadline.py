@@ -70,6 +70,22 @@ def test_many_processes_stay_readable(suite):
 
 def test_earlier_failures_are_listed_and_idle_workers_are_not(suite):
     suite.write("test_it.py", "def test_fails(): assert False")
+    suite.write(
+        "conftest.py",
+        """
+        import os, pytest, time
+
+        @pytest.hookimpl(wrapper=True)
+        def pytest_cmdline_main():
+            code = yield
+            open("one is idle", "w").close()
+            return code
+
+        def pytest_runtest_setup(item):
+            while item.name == "test_stdin" and not os.path.exists("one is idle"):
+                time.sleep(0.01)
+        """,
+    )
     result = run_to_the_deadline(suite, "test_stdin", *XDIST, "--dist=loadfile", first="test_it.py")
     assert "These tests had failed:\n  test_it.py::test_fails\n" in result.output
     assert result.output.count("timed out") == 2  # the run, and the one worker
