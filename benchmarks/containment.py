@@ -1,8 +1,9 @@
 """What containment adds to a guarded run, and to each test that leaves nothing."""
 
 from functools import partial
+from statistics import median
 
-from benchmarks.measure import best, heading, ms, project, row, run_pytest, table
+from benchmarks.measure import best, heading, in_turns, ms, project, row, run_pytest, table
 
 GUARD = ["-p", "procsafe"]
 MODES = ["--procsafe-contain", "--procsafe-contain=network"]
@@ -55,9 +56,9 @@ def main():
     heading("Containment, beyond the guard")
     with project({"test_it.py": "def test_it(): pass"}) as path:
         runs = {mode: partial(run_pytest, path, *GUARD, *mode.split()) for mode in ["", *MODES]}
-        times = best(runs, 10)
-    for mode in MODES:
-        row(f"a run, {mode}", f"{(times[mode] - times['']) * 1000:.0f} ms")
+        took = in_turns(runs, 40)
+    for mode in MODES:  # round by round, for one lucky run would outweigh the difference
+        row(f"a run, {mode}", ms(median(each[mode] - each[""] for each in took)))
     with project({"test_it.py": TIME_THE_HOOK}) as path:
         words = run_pytest(path, *GUARD, MODES[0], "-s").split()
     row("a test that leaves nothing", f"{float(words[words.index('seconds') + 1]) * 1000:.3f} ms")

@@ -6,7 +6,7 @@ from functools import partial
 from importlib.metadata import entry_points
 from statistics import median
 
-from benchmarks.measure import best, crowd, heading, ms, project, row, run_pytest, seconds
+from benchmarks.measure import best, crowd, heading, in_turns, ms, project, row, run_pytest
 
 PSUTIL_FIXTURE = """
 import psutil, pytest
@@ -138,10 +138,7 @@ def whole_runs():
         files = {"test_it.py": tests, "psutil_fixture.py": PSUTIL_FIXTURE, "floor.py": FLOOR}
         with project(files) as path:
             run = partial(run_pytest, path, *blocked, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": ""})
-            took = [
-                {name: seconds(partial(run, *way)) for name, way in ways.items()}
-                for _ in range(rounds)
-            ]
+            took = in_turns({name: partial(run, *way) for name, way in ways.items()}, rounds)
         # A few per cent are less than the drift of a host, so each round has its own yardstick.
         ratios = {name: median(each[name] / each["bare"] for each in took) for name in ways}
         del ratios["bare"]

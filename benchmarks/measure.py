@@ -88,13 +88,15 @@ def seconds(work):
     return time.perf_counter() - began
 
 
+def in_turns(contenders, rounds, measure=seconds):
+    """The times of each round. They take turns, so that a busy spell hits them all alike."""
+    return [{name: measure(work) for name, work in contenders.items()} for _ in range(rounds)]
+
+
 def best(contenders, rounds=5, measure=seconds):
-    """Each one's least time. They take turns, so that a busy spell hits them all alike."""
-    times = {name: [] for name in contenders}
-    for _ in range(rounds):
-        for name, work in contenders.items():
-            times[name].append(measure(work))
-    return {name: min(each) for name, each in times.items()}
+    """Each one's least time."""
+    took = in_turns(contenders, rounds, measure)
+    return {name: min(each[name] for each in took) for name in contenders}
 
 
 def heading(text):
