@@ -7,7 +7,7 @@ would not run while the interpreter is stuck in C, and which KILL would pass by.
 
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pickle import dumps, loads  # by name, out of reach of a test's mocks
 from typing import ClassVar, NamedTuple, Self
@@ -19,7 +19,8 @@ _SLOT = 2**20  # each entry has one to itself, in a sparse file
 _LENGTH_BYTES = 4
 # The will is its descriptor 1, and the pipe its 3. The first shell leaves the second an orphan.
 _EXECUTOR = (
-    'exec 3<&0; (trap "" HUP INT TERM; read _ <&3; [ -s /dev/fd/1 ] && exec "$@") & echo $! >&1'
+    "read _ || exit; exec 3<&0; "
+    '(trap "" HUP INT TERM; read _ <&3; [ -s /dev/fd/1 ] && exec "$@") & echo $! >&1'
 )
 _CARRY_OUT = "from pytest_procsafe._system import will; will.carry_out()"
 
@@ -51,8 +52,8 @@ def anonymous_file() -> int:
 class Will:
     """Entries by key, in a nameless file. To write one takes microseconds, and never raises."""
 
-    def __init__(self, environment: dict[str, str]) -> None:
-        """Starts the executor, which keeps our stderr."""
+    def __init__(self, environment: dict[str, str], prepare: Callable[[int], None]) -> None:
+        """Starts the executor, which keeps our stderr. `prepare` first gets its parent's pid."""
         self._pid = os.getpid()
         self._slots: dict[object, int] = {}
         self._free: list[int] = []
@@ -62,14 +63,17 @@ class Will:
         its_end, self._lifeline = os.pipe()
         home = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
         try:
-            subprocess.Popen(
+            parent = subprocess.Popen(
                 ["/bin/sh", "-c", _EXECUTOR, "procsafe", sys.executable, "-SPc", _CARRY_OUT],
                 stdin=its_end,
                 stdout=self._file,
                 cwd="/",
                 env=environment | {"PYTHONPATH": os.pathsep.join([*map(str, sys.path), home])},
                 start_new_session=True,
-            ).wait()
+            )
+            prepare(parent.pid)
+            os.write(self._lifeline, b"\n")
+            parent.wait()
             self.executor = int(os.pread(self._file, 32, 0))
             os.ftruncate(self._file, 0)
         except BaseException:

@@ -128,6 +128,27 @@ def test_a_second_interrupt_during_clean_up(suite):
     assert result.report["verdict"] == "could-not-grade"
 
 
+def test_pytest_is_not_spared_while_it_starts_a_helper_that_is(suite):
+    suite.write(
+        "test_it.py",
+        """
+        import os, sys, time
+
+        def at_the_helpers_start(event, arguments):
+            if event == "subprocess.Popen" and "procsafe" in arguments[1]:
+                os.kill(os.getppid(), 9)  # the keeper
+                time.sleep(30)
+                open("went on", "w").close()
+
+        sys.addaudithook(at_the_helpers_start)
+
+        def test_it(procs): pass
+        """,
+    )
+    assert suite.pytest().reasons("could-not-grade")[0] == "the keeper was killed"
+    assert not (suite.path / "went on").exists()
+
+
 def test_a_signal_that_the_front_sees_only_after_the_keeper_has_gone(suite):
     suite.write("test_it.py", "import plant\ndef test_hangs(): plant.hang()")
     with suite.start(suite.pytest_command()) as process:

@@ -32,8 +32,9 @@ def will_of_this_process() -> will.Will | None:
 
 def _make_will() -> will.Will:
     environment = {name: value for name, value in os.environ.items() if name != marks.VARIABLE}
-    with spawns.marked_by_caller(), marks.wearing(marks.MAY_OUTLIVE):
-        made = will.Will(environment)
+    # We must not wear this mark even for a moment: a keeper that looked then would spare us.
+    with spawns.marked_by_caller():
+        made = will.Will(environment, lambda pid: marks.give(pid, marks.MAY_OUTLIVE))
     if executor := tree.look(made.executor):
         keeper = channel.nearest()
         if tracker := shared_tracker(channel.nearest_keeper) if keeper else existing_tracker():
