@@ -195,10 +195,11 @@ def test_a_value_that_stands_apart_from_its_name(text):
     [
         ("GITHUB_PAT", "CANARY", {"CANARY"}),
         ("GH_PAT_RO", "CANARY", {"CANARY"}),
-        ("AZURE_DEVOPS_EXT_PAT", "CANARY7" * 3, {"CANARY7" * 3}),
-        ("PAT", "CANARY7" * 3, {"CANARY7" * 3}),
+        ("AZURE_DEVOPS_EXT_PAT", "CANARY", {"CANARY"}),
+        ("TF_VAR_azdo_pat", "1/2:CANARY", {"1/2:CANARY"}),
+        ("PROFILE_PAT", "CANARY", {"CANARY"}),
+        ("FILE_PAT", "*.json", set()),
         ("INCLUDE_PAT", "tests", set()),
-        ("MY_PATH", "CANARY7" * 3, set()),
         ("GITHUB_PATH", "/somewhere", set()),
         ("DB", "db://me:CAN%40ARY@h/x", {"CAN%40ARY", "CAN@ARY"}),
         ("DB", "db://me:CAN/ARY@h/x", {"CAN/ARY"}),
@@ -226,10 +227,11 @@ def test_an_environment_that_changes_or_is_a_mock_does_not_break_a_spawn():
         assert secrets_of() == {"CANARY"}
 
 
-@pytest.mark.parametrize("text", ["VSCE_PAT={}", "publish --pat {}", '"hub_pat_ro": "{}"'])
-def test_only_its_value_tells_an_access_token_from_a_pattern(text):
-    assert redact(text.format("CANARY7" * 3)) == text.format("***")
-    pattern = text.format("re.compile(r'^[0-9]+')")
+@pytest.mark.parametrize("text", ["HUB_PAT={}", "up --hub-pat {}", 'env["HUB_PAT"] = "{}"'])
+def test_an_access_token_is_hidden_whole_and_a_pattern_is_not(text):
+    text = text.format(token := "CANARY7" * 3 + "+CAN/ARY==")
+    assert redact(text) == text.replace(token, "***")
+    pattern = text.replace("HUB", "URL").replace("hub", "exclude")
     assert redact(pattern) == pattern
 
 

@@ -34,8 +34,7 @@ def secrets_of(argv: Sequence[str] = (), environ: Mapping[str, str] | None = Non
     values = {
         value
         for name, value in variables
-        if (_looks_secret(name) and name not in _NOT_SECRET_VARIABLES)
-        or ("PAT" in name.split("_") and _is_access_token(name, value))
+        if _looks_secret(name) and name not in _NOT_SECRET_VARIABLES
     }
     for text in (*argv, *(value for _, value in variables)):
         values.update(_passwords_in_urls(text) if "@" in text else ())
@@ -45,10 +44,6 @@ def secrets_of(argv: Sequence[str] = (), environ: Mapping[str, str] | None = Non
             script[start:end].strip("\"'") for start, end in secret_options.in_text(script)
         )
     return {value for value in values if len(value) >= _SHORTEST_GUESSED_SECRET}
-
-
-def _is_access_token(name: str, value: str) -> bool:
-    return re.search(secret_shapes.ACCESS_TOKEN, f"{name}={value}".lower()) is not None
 
 
 def _passwords_in_urls(text: str) -> Iterator[str]:

@@ -14,11 +14,13 @@ _PLAIN_NAME = (
     r"|(?:require|db|store|key|ssh|admin|root|user)pass|(?:root|bind)pw"
 )
 # These are also parts of innocent words, such as `keyboard` and `passive`.
-_SHORT_NAME = (
-    r"(?<![a-z])(?:pass(?:in|out|code)?|key|auth|pw|psk|jwt)(?![a-z])|(?<=[a-z][-_])pwd"
-    r"|(?:github|gitlab|gh|devops|ado)[-_]pat(?![a-z])"  # a personal access token
+_SHORT_NAME = r"(?<![a-z])(?:pass(?:in|out|code)?|key|auth|pw|psk|jwt)(?![a-z])|(?<=[a-z][-_])pwd"
+# A `pat` is a personal access token, unless the word before it makes it a pattern.
+_ACCESS_TOKEN = r"(?<=[a-z][-_])pat(?![a-z])" + "".join(
+    rf"(?<!(?<![a-z]){word}.pat)"
+    for word in ("file", "name", "glob", "path", "url", "line", "include", "exclude", "ignore")
 )
-SECRET_NAME = rf"(?:{_PLAIN_NAME}|{_SHORT_NAME})"
+SECRET_NAME = rf"(?:{_PLAIN_NAME}|{_SHORT_NAME}|{_ACCESS_TOKEN})"
 
 _NAME = rf"{SECRET_NAME}[\w.-]{{0,64}}"
 # Where only its place ties a value to a name, a bare `key` or `auth` says too little.
@@ -39,14 +41,8 @@ _PASSWORDS_IN_URLS = [
     r"""://[^\s/:@"']{1,256}:(?!\d{1,5}[/?#])(?P<bare>[^\s@"']{1,256})@""",
 ]
 _TOKEN_IN_A_URL = r"""://(?P<bare>[^\s/:@"']{20,4096})@"""  # too long for a user's name
-# Anyone else's `pat` may be a pattern, so its value must look like a token too.
-ACCESS_TOKEN = (
-    rf"(?<![a-z])pat(?:[-_][\w-]{{0,64}})?{_QUOTE}? ?[=:, ] ?{_QUOTE}?"
-    r"(?=[\w-]{0,256}\d)(?P<bare>[\w-]{20}[\w.-]*)"
-)
 _WITHOUT_A_NAME = [
     *_PASSWORDS_IN_URLS,
-    ACCESS_TOKEN,
     r"""://(?P<bare>[^\s/:@"']{1,4096})@""",
     r""":(?P<bare>[^\s:"']{1,256})@(?:tcp|unix)\(""",  # Go's data source names
     # -u user:VALUE, but not a URL, a uid and gid, or a host and port
