@@ -68,13 +68,13 @@ def test_shared_memory_is_released_when_a_child_has_to_be_killed(procs):
         SharedMemory(child.output.split()[0]).unlink()
 
 
-def test_a_shells_trap_gets_time_to_stop_a_server_that_outlasts_the_signal(procs):
-    server = (
-        "import signal, time; signal.signal(2, lambda *_: 0); print(flush=True); time.sleep(99)"
-    )
-    script = """trap 'kill $!; wait; sleep 0.3; exit 7' INT; "$@" & wait"""
-    terms = {"stop_signal": signal.SIGINT, "stop_timeout": 4}
-    assert procs.spawn(sh(script, *python(server)), ready_output="\n", **terms).stop() == 7
+def test_a_server_that_only_its_shells_trap_can_stop_gets_time_too(procs):
+    outlasts_int = "import signal; signal.signal(signal.SIGINT, lambda *_: None)"
+    server = python(outlasts_int + SLOW_TO_STOP.replace("0.3", "0.9"), signal.SIGTERM.value)
+    script = """trap 'kill $!; sleep 0.3; exit 7' INT; "$@" & wait"""
+    terms = {"stop_signal": signal.SIGINT, "stop_timeout": 6}
+    child = procs.spawn(sh(script, *server), ready_output="up", **terms)
+    assert (child.stop(), "finished" in child.output) == (7, True)
 
 
 def test_a_shells_trap_takes_none_of_the_servers_time(procs):

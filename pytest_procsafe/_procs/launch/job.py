@@ -179,8 +179,10 @@ class Job:
         self._ask([each for each in asked if each.pid not in parents], deadline)
         for each in self.under_its_shell:
             each.has_ended()
-        # Even if the time is up: a shell may have a trap for INT, which is what ends the others.
-        self._ask(held, max(deadline, time.monotonic() + seconds / 2))
+        if any(table.catches(shell.pid, number) for shell in held):
+            # It may have a trap, which may be what stops the others.
+            deadline = max(deadline, time.monotonic() + seconds / 2)
+        self._ask(held, deadline)
         self.leader.has_ended()
         return max(deadline - time.monotonic(), 0)
 
