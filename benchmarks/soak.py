@@ -186,7 +186,11 @@ def cancel_a_database(seed, path):
         stderr=subprocess.STDOUT,
         start_new_session=True,
     ) as run:
-        assert b"busy\n" in iter(run.stdout.readline, b"")
+        said = b""
+        while b"busy" not in said:  # a child's echo may come between the word and its newline
+            line = run.stdout.readline()
+            assert line, f"the database never got busy:\n{said.decode()}"
+            said += line
         os.killpg(run.pid, number)
         run.communicate()
     psutil.wait_procs([each for each in psutil.process_iter() if each.pid != 1], timeout=60)
