@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import time
+from contextlib import suppress
 from typing import Any, NoReturn
 
 # A tree that nobody stops ends by itself.
@@ -36,6 +37,14 @@ def become(node: dict[str, Any], roll_call: int) -> NoReturn:
     os.execvpe("sleep", ["sleep", str(LIFETIME_SECONDS)], environment)
 
 
+def stop(pid: int) -> None:
+    """Returns once it has. Only then does the death of its parent hang up on it."""
+    os.kill(pid, signal.SIGSTOP)
+    with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as status:
+        while os.pread(status.fileno(), 512, 0).rpartition(b") ")[2][:1] not in b"TtZ":
+            time.sleep(0.001)
+
+
 def main(root: dict[str, Any]) -> None:
     answers, roll_call = os.pipe()
     spawn_children(root, roll_call)
@@ -44,7 +53,7 @@ def main(root: dict[str, Any]) -> None:
         descendants = [tuple(map(int, line.split())) for line in lines]
     for pid, stopped in descendants:
         if stopped:
-            os.kill(pid, signal.SIGSTOP)
+            stop(pid)
     print("ready", os.getpid(), *(pid for pid, _ in descendants), flush=True)
     time.sleep(LIFETIME_SECONDS)
 

@@ -1,6 +1,7 @@
 """Whatever trees tests build, exactly the survivors are blamed, and all are stopped."""
 
 import json
+import os
 
 import pytest
 from hypothesis import given, settings
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 from suites import Suite
 
 from pytest_procsafe import owned_scratch
-from pytest_procsafe.strategies import process_trees
+from pytest_procsafe.strategies import ProcessTree, process_trees
 
 BUILD_AND_KILL_SOME = """
     import json, os, subprocess, psutil, plant, pytest, time
@@ -56,3 +57,12 @@ def test_exactly_the_survivors_are_blamed(plans, backend):
         assert len(result.verdicts) == len(plans)
         assert sorted(blamed) == sorted((suite.path / "spared").read_text().splitlines())
         assert suite.survivors() == []
+
+
+def test_a_tree_is_ready_only_once_its_stopped_processes_have_stopped(procs):
+    tree = ProcessTree(children=(ProcessTree(stopped=True),) * 5)
+    # On one core, a process acts on its STOP only when the others let it run.
+    one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0))), "chrt", "-b", "0"]
+    states = "read _ _ pids; for p in $pids; do read _ _ s _ </proc/$p/stat; echo -n $s; done; echo"
+    argv = [*one_core, "sh", "-c", f'"$@" | ({states})', "sh", *tree.argv]
+    assert procs.spawn(argv, ready_output="\n", stop_timeout=0).output == "TTTTT\n"
